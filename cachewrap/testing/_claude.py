@@ -1,0 +1,125 @@
+"""Claude's rules, whichever API carries the prompt. Nova follows the same rules for markers."""
+
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
+
+from ._cache import Plan
+from ._prompt import Block, Prefix, Prompt
+from ._wire import Json, Refusal
+
+MAX_MARKERS = 4
+LOOKBACK = 20
+NOVA_CACHE_LIMIT = 20_000
+_SIGNED = "fake"
+
+
+def settings(fields: Json, blocks: list[Block]) -> dict[str, Json]:
+    """Pick out the settings that are part of the prompt. Stating a default changes nothing."""
+    thinking, output = fields.get("thinking") or {}, fields.get("output_config") or {}
+    choice = fields.get("tool_choice") or {"type": "auto"}
+    media = [item for block in blocks for item in block.media]
+    return {
+        "system": {
+            "speed": fields.get("speed") or "standard",
+            "citations": any(item.get("citations", {}).get("enabled") for item in media),
+        },
+        "messages": {
+            "tool_choice": sorted(item for item in choice.items() if item[1] is not False),
+            "thinking": [thinking.get("type", "disabled"), thinking.get("budget_tokens")],
+            "effort": output.get("effort") or "high",
+            "format": output.get("format"),
+            "images": any("image" in item or item.get("type") == "image" for item in media),
+        },
+    }
+
+
+def markable(block: Block) -> bool:
+    return block.kind != "thinking" and (block.kind != "text" or bool(block.text.strip()))
+
+
+def mark(block: Block, ttl: str | None) -> Block:
+    if ttl not in (None, "5m", "1h"):
+        raise Refusal("cache_control.ttl: Input should be '5m' or '1h'")
+    if not markable(block):
+        raise Refusal(f"cache_control cannot be set for {'empty text' if block.kind == 'text' else 'thinking'} blocks")
+    return replace(block, marks=(*block.marks, ttl or "5m"))
+
+
+def mark_last(blocks: list[Block], ttl: str | None) -> list[Block]:
+    """Apply a top-level marker to the last block that can take one."""
+    for index, block in reversed(list(enumerate(blocks))):
+        if markable(block):
+            marked = mark(block, ttl)
+            if block.marks and block.marks[-1] != marked.marks[-1]:
+                raise Refusal("The top-level cache_control has a different ttl from the last block's cache_control.")
+            return [*blocks[:index], marked, *blocks[index + 1 :]]
+    return blocks
+
+
+def check_markers(prompt: Prompt, *, limit_code: str | None = None) -> None:
+    marks = [ttl for block in prompt.blocks for ttl in block.marks]
+    if len(marks) > MAX_MARKERS:
+        message = f"A maximum of {MAX_MARKERS} blocks with cache_control may be provided. Found {len(marks)}."
+        raise Refusal(message, code=limit_code)
+    if ("5m", "1h") in pairwise(marks):
+        raise Refusal("a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block")
+
+
+def check_system_messages(prompt: Prompt) -> None:
+    roles = [role for role, _ in groupby(block.role for block in prompt.blocks if block.section == "messages")]
+    for before, role, after in zip(["", *roles], roles, [*roles[1:], "assistant"], strict=False):
+        if role == "system" and not prompt.model.takes_system_messages:
+            raise Refusal("messages: role 'system' is not supported on this model")
+        if role == "system" and (before, after) != ("user", "assistant"):
+            raise Refusal(
+                "messages: a 'system' message must follow a user turn and be last or precede an assistant turn"
+            )
+
+
+def settle_thinking(prompt: Prompt, thinking: Json | None, *, drop: bool = False) -> tuple[str | None, list[Block]]:
+    """Check replayed thinking and remove what the model will not see.
+
+    Gives the signature for the reply's own thinking, if it has any, and the blocks dropped as mismatched.
+    A signature names the prefix and the thought before it, so thoughts may be trimmed from the front only.
+    Signatures that the fake did not issue pass, so that tests can write histories by hand.
+    """
+    thinking = thinking or {}
+    drop = drop or (thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block"
+    said = Prompt(prompt.model, [block for block in prompt.blocks if block.kind != "thinking"])
+    keys = (prefix.key[:24] for prefix in said.prefixes())
+    key = previous = ""
+    kept, dropped = [], []
+    for block in prompt.blocks:
+        if block.kind != "thinking":
+            key = next(keys)
+        elif prompt.model.binds_thinking and block.detail.startswith(f"{_SIGNED}."):
+            _, bound_to, follows = block.detail.split(".")
+            if bound_to == key and previous in ("", follows):
+                previous = bound_to
+            elif drop:
+                dropped.append(block)
+                continue
+            else:
+                raise Refusal(
+                    "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
+                )
+        kept.append(block)
+    if not prompt.model.keeps_thinking:
+        asked = max((i for i, block in enumerate(kept) if block.role == "user" and block.kind != "result"), default=0)
+        kept = [block for i, block in enumerate(kept) if i > asked or block.kind != "thinking"]
+    prompt.blocks = kept
+    return f"{_SIGNED}.{key}.{previous}" if thinking.get("type") in ("enabled", "adaptive") else None, dropped
+
+
+def plan(prompt: Prompt, *, bedrock: bool = False) -> Plan:
+    """Write at each marker, and look for earlier writes a limited way back from each."""
+    blocks, prefixes = prompt.blocks, list(prompt.prefixes())
+    if prompt.model.family == "nova":
+        prefixes = [Prefix(key, min(tokens, NOVA_CACHE_LIMIT)) for key, tokens in prefixes]
+    runs = () if bedrock else ("call", "result")  # A run of these takes a single position.
+    positions = list(accumulate((a.kind != b.kind or a.kind not in runs for a, b in pairwise(blocks)), initial=0))
+    marked = [i for i, block in enumerate(blocks) if block.marks and prefixes[i].tokens >= prompt.model.minimum]
+    return Plan(
+        lookups=[prefixes[j] for i in marked for j in range(i + 1) if positions[i] - positions[j] < LOOKBACK],
+        writes=[(prefixes[i], blocks[i].marks[0]) for i in marked],
+    )

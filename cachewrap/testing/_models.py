@@ -1,0 +1,74 @@
+"""What the fake knows of each model. Kept apart from cachewrap's own data, so that each checks the other."""
+
+import re
+from dataclasses import dataclass
+
+# Pattern for the name, minimum cacheable tokens, price of a read. The first match wins.
+_TABLE = [
+    (r"claude-(fable|mythos)-5\.0", 512, 0.1),
+    (r"claude-(fable|mythos)", 512, 0.025),
+    (r"claude-(opus|sonnet)-(5\.[5-9]|[6-9])", 512, 0.05),
+    (r"claude-(opus|haiku)-[5-9]", 512, 0.1),
+    (r"claude-(opus-4\.7|haiku-3)", 2048, 0.1),
+    (r"claude-(opus-4\.[56]|haiku-4)", 4096, 0.1),
+    (r"claude", 1024, 0.1),
+    (r"gpt-(6\.[1-9]|[7-9])", 1024, 0.05),
+    (r"gpt-[56]", 1024, 0.1),
+    (r"gpt-4\.1|o\d", 1024, 0.25),
+    (r"gpt", 1024, 0.5),
+    (r"gemini-2", 2048, 0.1),
+    (r"gemini-[4-9]", 4096, 0.05),
+    (r"gemini", 4096, 0.1),
+    (r"nova", 1000, 0.25),
+    (r"deepseek", 128, 0.02),
+    (r"grok", 128, 0.25),
+    (r"", 128, 0.1),
+]
+_FAMILY = re.compile(r"\b(claude|gemini|nova|deepseek|grok|gpt(?=-\d)|o\d\b)")
+_TIER = re.compile(r"opus|sonnet|haiku|fable|mythos")
+_VERSION = re.compile(r"-(\d)(?!\d)(?:[-.](\d\d?)(?!\d))?")
+_OPAQUE_ARN = re.compile(r"arn:.*:(application-inference-profile|provisioned-model|prompt|prompt-router)/")
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str
+    family: str
+    tier: str
+    version: tuple[int, int]
+    minimum: int
+    read_price: float
+
+    @property
+    def binds_thinking(self) -> bool:
+        return self.version >= (5, 1)
+
+    @property
+    def keeps_thinking(self) -> bool:
+        """Whether thinking from finished turns stays in the prompt."""
+        return self.version >= ((4, 5) if self.tier == "opus" else (4, 6))
+
+    @property
+    def takes_system_messages(self) -> bool:
+        return self.version >= ((5, 5) if self.tier in ("sonnet", "haiku") else (4, 8))
+
+    @property
+    def takes_breakpoints(self) -> bool:
+        return self.family == "gpt" and self.version >= (5, 6)
+
+    @property
+    def caches_on_bedrock(self) -> bool:
+        too_old = self.version < (3, 5) or "claude-3-5-sonnet-20240620" in self.id
+        return self.family == "nova" or (self.family == "claude" and not too_old)
+
+
+def find_model(model_id: str, *, bedrock: bool = False) -> Model:
+    """Recognise a model under any host's spelling of its id."""
+    spelling = "claude-sonnet-4-6" if _OPAQUE_ARN.match(model_id) else model_id.lower().rpartition("/")[2]
+    family, tier = (found[0] if (found := pattern.search(spelling)) else "" for pattern in (_FAMILY, _TIER))
+    major, minor = map(int, found.groups("0")) if (found := _VERSION.search(spelling)) else (0, 0)
+    name = "-".join(filter(None, [family, tier, f"{major}.{minor}"]))
+    minimum, read_price = next(row[1:] for row in _TABLE if re.match(row[0], name))
+    if bedrock and name == "claude-opus-4.7":
+        minimum = 4096
+    return Model(model_id, re.sub(r"^o\d", "gpt", family), tier, (major, minor), minimum, read_price)

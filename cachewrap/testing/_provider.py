@@ -1,0 +1,189 @@
+"""The fake provider: its controls, and the timing of each answer."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Self
+
+from ._call import Account, Call, Cue, When, take
+from ._clients import ClientKind, make_client
+from ._routes import Route, credential, receive
+from ._server import Connection, Server
+from ._wire import Answer, Json, Received, Refusal
+
+
+class FakeProvider:
+    """A loopback server that speaks the providers' APIs, refuses what they refuse and bills by their cache rules.
+
+    ```python
+    with FakeProvider() as fake:
+        client = fake.client("anthropic")
+        ...
+        assert fake.requests[-1].read_tokens == 12_000
+    ```
+
+    A token is four characters, rounded up in each block; tools and tool calls count as compact JSON, and an image or
+    a file as 1,000 tokens. Each credential and model has a cache of its own.
+
+    `fail`, `hang`, `cut` and `garble` each apply to the next `times` requests (None: to all) whose parsed body
+    satisfies `when` (None: any does).
+
+    Args:
+        clock: Gives the seconds by which entries expire. By default `time.monotonic`, even if patched later.
+        first_token_delay: Real seconds before the first event. What a request writes is readable only from then on,
+            although a stream's headers go out at once.
+        generation_time: Real seconds from the first event to the last. A plain call waits for both delays.
+            Pre-warming, and calls capped at 16 output tokens or fewer, skip this one.
+    """
+
+    def __init__(
+        self, clock: Callable[[], float] | None = None, first_token_delay: float = 0.0, generation_time: float = 0.0
+    ) -> None:
+        self.first_token_delay = first_token_delay
+        self.generation_time = generation_time
+        self.requests: list[Received] = []
+        """Every request in order of arrival, refused ones included."""
+        self._clock = clock or (lambda: time.monotonic())
+        self._advanced = 0.0
+        self._server: Server | None = None
+        self._lock = threading.RLock()
+        self._accounts: defaultdict[str, Account] = defaultdict(Account)
+        self._failures: list[Cue[tuple[str, int]]] = []
+        self._hangs: list[Cue[float]] = []
+        self._cuts: list[Cue[int]] = []
+        self._garbles: list[Cue[object]] = []
+        self._replies: list[Cue[tuple[str | None, str | None, Json]]] = []
+
+    def start(self) -> Self:
+        """Start listening, unless already started."""
+        self._server = self._server or Server(self._serve)
+        return self
+
+    def close(self) -> None:
+        """Drop every connection and stop every thread. `requests` stays readable."""
+        if self._server:
+            self._server.close()
+            self._server = None
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        """The base URL for any client. A path may be added to it."""
+        return "http://{}:{}".format(*self._running.address)
+
+    @property
+    def stored_caches(self) -> dict[str, Json]:
+        """Gemini's `cachedContents` now alive, by name: the fields each was created with and those reported for it."""
+        with self._lock:
+            alive = [stored for account in self._accounts.values() for stored in account.alive(self._now()).values()]
+            return {stored.resource["name"]: stored.body | stored.resource for stored in alive}
+
+    def client(self, kind: ClientKind, **kwargs: Any) -> Any:
+        """Make a real SDK client for this server, with dummy credentials and no retries unless `kwargs` differ.
+
+        The `gemini` and `vertex` clients have their async side under `.aio`. `async-bedrock` gives aiobotocore's
+        async context manager.
+        """
+        return make_client(kind, self.url, kwargs)
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock by which entries expire forward."""
+        with self._lock:
+            self._advanced += seconds
+
+    def fail(
+        self, status: int = 429, message: str = "Scripted failure", times: int | None = 1, when: When = None
+    ) -> None:
+        """Answer with this error, in the shape of the API called."""
+        self._failures.append(Cue((message, status), times, when))
+
+    def hang(self, seconds: float, times: int | None = 1, when: When = None) -> None:
+        """Wait this many real seconds, or until `close`, before touching the cache or answering."""
+        self._hangs.append(Cue(seconds, times, when))
+
+    def cut(self, after_events: int = 1, times: int | None = 1, when: When = None) -> None:
+        """Drop the connection after this many events of a stream, or halfway through a plain body."""
+        self._cuts.append(Cue(after_events, times, when))
+
+    def garble(self, usage: object, times: int | None = 1, when: When = None) -> None:
+        """Send this in place of the usage object; None leaves it out. `requests` still holds the true counts."""
+        self._garbles.append(Cue(usage, times, when))
+
+    def reply(
+        self, text: str | None = None, tool: str | None = None, arguments: Json | None = None, times: int | None = 1
+    ) -> None:
+        """Queue a reply in place of "ok": some text, a call of `tool`, or both.
+
+        Text is streamed a word an event, and is not shortened to fit an output cap.
+        """
+        self._replies.append(Cue((text, tool, arguments or {}), times))
+
+    @property
+    def _running(self) -> Server:
+        if not self._server:
+            raise RuntimeError("The fake provider is not running: use it in a `with` block or call start()")
+        return self._server
+
+    def _now(self) -> float:
+        return self._clock() + self._advanced
+
+    def _serve(self, connection: Connection) -> None:
+        headers = {name.lower(): value for name, value in connection.headers.items()}
+        with self._lock:
+            request, route, named = receive(connection.command, connection.path, headers, connection.content)
+            self.requests.append(request)
+            hang, failure = take(self._hangs, request.body), take(self._failures, request.body)
+        self._running.wait(hang.value if hang else 0)
+        with self._lock:
+            call = Call(request, named, self._accounts[credential(headers)], self._now(), self._replies)
+            cut = None
+            try:
+                if failure:
+                    raise Refusal(*failure.value)
+                cut, call.garbled = take(self._cuts, request.body), take(self._garbles, request.body)
+                request.status, answer = 200, _answer(route, call)
+            except Refusal as refusal:
+                request.status, answer = refusal.status, route.error(refusal)
+        (self._stream if answer.streamed else self._send)(connection, call, answer, cut)
+        if cut:
+            connection.close_connection = True
+
+    def _prefill(self, call: Call) -> float:
+        """Wait for the first token and make the call's writes readable. Gives the time left to generate."""
+        self._running.wait(self.first_token_delay if call.prefills else 0)
+        with self._lock:
+            call.commit()
+        return self.generation_time if call.generates else 0
+
+    def _send(self, connection: Connection, call: Call, answer: Answer, cut: Cue[int] | None) -> None:
+        self._running.wait(self._prefill(call))
+        connection.begin(call.request.status, answer)
+        (body,) = answer.chunks
+        connection.send(body[: len(body) // 2] if cut else body)
+
+    def _stream(self, connection: Connection, call: Call, answer: Answer, cut: Cue[int] | None) -> None:
+        chunks = answer.chunks[: cut.value if cut else None]
+        connection.begin(call.request.status, answer)
+        for chunk in chunks[: answer.early]:
+            connection.send_chunk(chunk)
+        duration, start = self._prefill(call), time.perf_counter()
+        gaps = len(answer.chunks) - answer.early - 1
+        for index, chunk in enumerate(chunks[answer.early :]):
+            self._running.wait(start + duration * (index / gaps if gaps else 0) - time.perf_counter())
+            connection.send_chunk(chunk)
+        if not cut:
+            self._running.wait(start + duration - time.perf_counter())  # A one-event stream lasts as long as any.
+            connection.send_chunk(b"")
+
+
+def _answer(route: Route, call: Call) -> Answer:
+    try:
+        return route.answer(call)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:  # Readers assume a well-formed body.
+        raise Refusal(f"Malformed request: {error!r}") from error
