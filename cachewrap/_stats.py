@@ -1,0 +1,178 @@
+"""The plain data that users get back. Nothing here refers to a client, and only `Miss.text` can hold prompt text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+Reason = Literal[
+    "first_use",
+    "below_minimum",
+    "expired",
+    "tools_changed",
+    "system_changed",
+    "message_changed",
+    "key_order",
+    "history_trimmed",
+    "setting_changed",
+    "beyond_lookback",
+    "too_early",
+    "route_switched",
+    "unsupported",
+    "unmarked",
+    "provider_miss",
+    "unknown",
+]
+Purpose = Literal["call", "prewarm", "warm-up", "keep-alive", "storage"]
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Miss:
+    """Why a call read less from the cache than it could have."""
+
+    reason: Reason
+    detail: str
+    """What happened, as a clause."""
+    fix: str
+    """What to do about it, as a sentence."""
+    place: str | None = None
+    """Where in the request, such as `system[0], line 3` or `tool_choice`."""
+    tokens: int = 0
+    """An estimate of the tokens that an intact cache would have supplied."""
+    cost: float | None = None
+    """Dollars paid for those tokens above the read price."""
+    text: str | None = None
+    """The changed text, with `show_text=True` only. It is never logged."""
+
+    def __str__(self) -> str:
+        lost = f", {dollars(self.cost)}" if self.cost else ""
+        size = f" ({self.tokens:,} tokens{lost})" if self.tokens else ""
+        return f"{self.detail}{size}. {self.fix}" + (f" Changed text: {self.text!r}" if self.text else "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptMap:
+    """Positions in a prompt, as estimated tokens from its start."""
+
+    tools_end: int
+    system_end: int
+    end: int
+    stable_end: int
+    """How far the prompt equals an earlier one."""
+    breakpoints: tuple[int, ...] = ()
+    broke_at: int | None = None
+    """Where a change cost the cache."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheStats:
+    """What one call, or a sum of calls, read, wrote and cost. `None` means not reported or not known."""
+
+    input_tokens: int | None = None
+    """The whole prompt: uncached, read and written tokens together."""
+    uncached_tokens: int | None = None
+    read_tokens: int | None = None
+    write_tokens: int | None = None
+    output_tokens: int | None = None
+    writes_by_ttl: dict[str, int] = field(default_factory=dict, hash=False)
+    """`write_tokens` by lifetime, such as `{"5m": 120, "1h": 4000}`."""
+    cost: float | None = None
+    """Dollars for input and output, at list prices."""
+    saved: float | None = None
+    """Dollars saved against no caching at all. Negative when writes or upkeep outweigh reads."""
+    upkeep: float = 0.0
+    """The dollars of `cost` that went on warm-ups, keep-alive pings and storage."""
+    could_save: float | None = None
+    """In observe mode, an estimate of the further dollars that `mode="on"` would have saved."""
+    held: float = 0.0
+    """Seconds spent waiting for another call's cache entry."""
+    changes: tuple[str, ...] = ()
+    """What was changed in the request or, in observe mode, would have been."""
+    miss: Miss | None = None
+    partial: bool = False
+    """True until a stream has ended, and for good if it was cut short."""
+    calls: int = 1
+    """The caller's own model calls. Upkeep requests count as none."""
+
+    # In a sum, each of these is kept only if all the calls agree on it.
+    purpose: Purpose | None = "call"
+    mode: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    route: str | None = None
+    """A digest of endpoint, credential, model, scope and the kind of prompt."""
+    step: str | None = None
+    """The enclosing steps' names, outermost first, joined by `/`."""
+    started: float | None = None
+    """Unix time."""
+    prompt: PromptMap | None = None
+
+    @property
+    def hit_rate(self) -> float | None:
+        """The share of the prompt's tokens that was read from the cache."""
+        if self.read_tokens is None or not self.input_tokens:
+            return None
+        return self.read_tokens / self.input_tokens
+
+    def __add__(self, other: CacheStats) -> CacheStats:
+        if not isinstance(other, CacheStats):
+            return NotImplemented
+        if NOTHING in (self, other):
+            return other if self == NOTHING else self
+        mine, theirs = vars(self), vars(other)
+        merged: dict[str, Any] = {name: _reported_sum(mine[name], theirs[name]) for name in _SUMMED}
+        merged |= {name: None if None in (mine[name], theirs[name]) else mine[name] + theirs[name] for name in _PRICED}
+        merged |= {name: mine[name] if mine[name] == theirs[name] else None for name in _LABELS}
+        ours, added = self.writes_by_ttl, other.writes_by_ttl
+        return CacheStats(
+            **merged,
+            writes_by_ttl={ttl: ours.get(ttl, 0) + added.get(ttl, 0) for ttl in ours | added},
+            miss=max(filter(None, (self.miss, other.miss)), key=lambda miss: miss.tokens, default=None),
+            partial=self.partial or other.partial,
+        )
+
+    def __radd__(self, other: int) -> CacheStats:
+        """Lets `sum` start from 0."""
+        return self if other == 0 else NotImplemented
+
+    def __str__(self) -> str:
+        parts = [f"{self.calls:,} calls"] if self.calls != 1 and self.purpose in ("call", None) else []
+        if self.input_tokens is None:
+            parts.append("no usage reported")
+        elif self.read_tokens is None:
+            parts.append(f"{self.input_tokens:,} input tokens, no cache read reported")
+        else:
+            parts.append(f"read {self.read_tokens:,} of {self.input_tokens:,} tokens ({self.hit_rate or 0:.0%})")
+        if self.write_tokens is not None:
+            parts.append(f"wrote {self.write_tokens:,}")
+        if self.cost is not None and self.saved is not None:
+            parts += [f"cost {dollars(self.cost)}", f"saved {dollars(self.saved)}"]
+        if self.could_save is not None:
+            parts.append(f"could save about {dollars(self.could_save)} more")
+        if self.held >= 0.05:
+            parts.append(f"held {self.held:.1f} s")
+        if self.partial:
+            parts.append("partial")
+        label = "miss" if self.calls <= 1 else "largest miss"
+        return ", ".join(parts) + (f"; {label}: {self.miss}" if self.miss else "")
+
+
+NOTHING = CacheStats(cost=0.0, saved=0.0, calls=0, purpose=None)
+"""The sum of no calls."""
+
+_SUMMED = (
+    *("input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),
+    *("upkeep", "could_save", "held", "calls"),
+)
+_PRICED = ("cost", "saved")
+_LABELS = ("purpose", "mode", "provider", "model", "route", "step")
+
+
+def _reported_sum(first: Number | None, second: Number | None) -> Number | None:
+    return second if first is None else first if second is None else first + second
+
+
+def dollars(amount: float) -> str:
+    digits = 2 if abs(amount) >= 1 else 4
+    return f"{'-' if round(amount, digits) < 0 else ''}${abs(amount):,.{digits}f}"
