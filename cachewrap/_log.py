@@ -55,7 +55,7 @@ def append(path: str, stats: CacheStats) -> None:
     with open(path, "a+b", buffering=0) as file:
         # One appending write is atomic, so no call ever waits on a lock. Only once ours has landed is it certain what
         # came before it: if that was a line cut off by a crash, ours has ended that line, and is written again.
-        while True:
+        for _ in range(2):
             if file.write(line) < len(line):
                 raise OSError(errno.ENOSPC, "only part of the line was written", path)
             if not file.seekable() or (start := file.tell() - len(line)) <= 0:

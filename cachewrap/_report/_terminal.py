@@ -1,0 +1,50 @@
+"""The report in a terminal. This is the only module that needs rich."""
+
+from __future__ import annotations
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from . import _words
+from ._summary import Data
+
+
+def show(report: Data) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(Text.assemble(("cachewrap report", "bold"), ": ", _words.period(report)), end="\n\n")
+    console.print(
+        Text("   ").join(Text.assemble(f"{title} ", _figure(value, "bold")) for title, value in _words.headline(report))
+    )
+    console.print(_words.tokens(report["total"]), style="dim")
+    for headings, *rows in _words.tables(report):
+        console.print("", _table(headings, rows))
+    if causes := list(_words.causes(report)):
+        console.print("\nWhy calls missed, by dollars lost", style="bold")
+        console.print(_causes(causes))
+    console.print("", *_words.notes(report), sep="\n", style="dim")
+
+
+def _figure(text: str, style: str = "") -> Text:
+    return Text(text, "red" if text.startswith("-") else "dim" if text == "unknown" else style)
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> Table:
+    table = Table(
+        Column(headings[0], overflow="fold"), box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
+    )
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, *figures in rows:
+        table.add_row(name, *map(_figure, figures))
+    return table
+
+
+def _causes(causes: list[_words.Cause]) -> Table:
+    table = Table.grid(Column(justify="right", style="bold", no_wrap=True), Column(overflow="fold"), padding=(1, 2))
+    for cause in causes:
+        title = Text.assemble((cause.title, "bold"), f" ({cause.size})")
+        lines = title, Text(cause.detail, "dim"), Text(cause.fix, "green")
+        table.add_row(cause.cost, Text("\n").join(filter(None, lines)))
+    return table
