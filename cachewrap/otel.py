@@ -16,14 +16,12 @@ __all__ = ["hook"]
 
 # Where the conventions' name for a provider differs from ours.
 _PROVIDERS = {
-    "aws": "aws.bedrock",
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
-    "google": "gcp.gen_ai",
     "mistral": "mistral_ai",
     "vertex": "gcp.vertex_ai",
-    "x-ai": "x_ai",
+    "xai": "x_ai",
 }
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 
