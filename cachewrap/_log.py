@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Iterator
+from types import NoneType
 from typing import Any
 
 import orjson
@@ -18,25 +19,31 @@ Record = dict[str, Any]
 VERSION = 1
 LINE_START = '{"cachewrap":'
 
-_TEXT, _COUNT, _NUMBER, _OBJECT = (str, type(None)), (int, type(None)), (float, int, type(None)), (dict, type(None))
+_NUMBER = (int, float)  # Even for counts: JSON has one kind of number, and tools that filter a log may write 5.0.
+_TEXT_OR_NONE, _NUMBER_OR_NONE = (str, NoneType), (*_NUMBER, NoneType)
 
 # Only what is listed here is written, which is what keeps `Miss.text` out. The types are those a reader accepts.
 _CALL: dict[str, Any] = {
-    "started": _NUMBER,
-    **dict.fromkeys(("purpose", "mode", "provider", "model", "route", "step"), _TEXT),
-    "calls": int,
-    **dict.fromkeys(("input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"), _COUNT),
-    **dict.fromkeys(("cost", "saved", "upkeep", "could_save", "held"), _NUMBER),
-    "writes_by_ttl": _OBJECT,
-    "changes": (list, type(None)),
-    "partial": (bool, type(None)),
+    "started": _NUMBER_OR_NONE,
+    **dict.fromkeys(("purpose", "mode", "provider", "model", "route", "step"), _TEXT_OR_NONE),
+    "calls": _NUMBER,
+    **dict.fromkeys(("input_tokens", "uncached_tokens", "read_tokens", "write_tokens"), _NUMBER_OR_NONE),
+    **dict.fromkeys(("output_tokens", "cost", "saved", "upkeep", "could_save", "held"), _NUMBER_OR_NONE),
+    "writes_by_ttl": (dict, NoneType),
+    "changes": (list, NoneType),
+    "partial": (bool, NoneType),
 }
 _PARTS: dict[str, dict[str, Any]] = {
-    "miss": {"reason": str, "detail": str, "fix": str, "place": _TEXT, "tokens": int, "cost": _NUMBER},
+    "miss": {
+        **dict.fromkeys(("reason", "detail", "fix"), str),
+        "place": _TEXT_OR_NONE,
+        "tokens": _NUMBER,
+        "cost": _NUMBER_OR_NONE,
+    },
     "prompt": {
-        **dict.fromkeys(("tools_end", "system_end", "end", "stable_end"), int),
+        **dict.fromkeys(("tools_end", "system_end", "end", "stable_end"), _NUMBER),
         "breakpoints": list,
-        "broke_at": _COUNT,
+        "broke_at": _NUMBER_OR_NONE,
     },
 }
 

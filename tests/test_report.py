@@ -119,7 +119,7 @@ def test_too_many_routes_keep_the_costliest_and_the_totals(report, logged, monke
 def test_a_long_log_is_bucketed_whatever_its_order(report, logged):
     log = logged(*(CacheStats(started=1_790_000_400 + n * 7 % 1000 * 60, read_tokens=1) for n in range(1000)))
     figures = report(log, "--json")
-    assert figures["bucket_seconds"] == 600
+    assert (figures["period"], figures["bucket_seconds"]) == ([1_790_000_400, 1_790_060_340], 600)
     assert [(row["start"], row["read_tokens"]) for row in figures["timeline"]] == [
         (1_790_000_400 + n * 600, 10) for n in range(100)
     ]
@@ -130,6 +130,12 @@ def test_logs_split_or_saved_on_windows_read_the_same(report, tmp_path):
     (first := tmp_path / "1").write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(lines[:3]) + b"\r\n")
     (second := tmp_path / "2").write_bytes(b"\n".join(lines[3:]))
     assert report(second, first, second, "--json") == report(FROZEN, "--json")
+
+
+def test_counts_that_another_tool_rewrote_as_floats_read_the_same(report, tmp_path):
+    lines = [json.dumps(json.loads(line, parse_int=float)) for line in FROZEN.read_bytes().splitlines()]
+    (log := tmp_path / "log").write_text("\n".join(lines))
+    assert report(log) == report(FROZEN)
 
 
 def test_cut_off_and_empty_lines_are_counted(report, tmp_path):
@@ -174,6 +180,12 @@ def test_names_stay_text_in_the_terminal(report, awkward):
     text = report(awkward)
     assert text.count(AS_TEXT) == 9
     assert "\x1b" not in text
+
+
+def test_a_narrow_ascii_terminal_loses_nothing():
+    command = [sys.executable, "-m", "cachewrap", "report", FROZEN]
+    text = subprocess.check_output(command, env=os.environ | {"COLUMNS": "40", "PYTHONIOENCODING": "ascii"}, text=True)
+    assert r"r\xe9sum\xe9 1 10,000 20.0% unknown $0.5000 $0.2500 $0.3750" in re.sub("[ |]+", " ", text)
 
 
 def test_only_the_terminal_report_needs_rich(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,7 @@ def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top
 def _summarize(logs: Sequence[str]) -> Summary:
     summary = Summary()
     paths = dict.fromkeys(logs)  # Overlapping globs name a file twice.
-    with _progress(sum(map(os.path.getsize, paths))) as advance:
+    with _progress(sum(map(os.path.getsize, paths))) as advance, _no_collections():
         for path in paths:
             for record in _log.read(path, advance):
                 summary.add(record)
@@ -71,6 +72,16 @@ def _progress(total: int) -> Iterator[Callable[[int], None]]:
         yield advance
     finally:
         draw("")
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Summing makes no cycles, and with very many routes the search for them would nearly double its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _is_log(path: str) -> bool:

@@ -72,6 +72,7 @@ class Summary:
         rows = [_named(_EXPLAINED + LABELS + _LOSS, example + row) for _, row, example in leading]
         return report | {
             "causes": _table(self.causes, rows, rest and _named(_LOSS, rest)),
+            "period": [self.timeline.first, self.timeline.last] if self.timeline.sums else None,
             "bucket_seconds": self.timeline.span / 1e6,
             "timeline": [{"start": start / 1e6} | _figures(row) for start, row in sorted(self.timeline.sums.items())],
         }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import reduce
+from math import inf
 from operator import add
 from typing import Any
 
 Row = tuple[Any, ...]
 
-MAX_GROUPS = 50_000
+MAX_GROUPS = 20_000
 MAX_BUCKETS = 160
 # In microseconds. Each divides the next, so that buckets merge exactly; after the last they double.
 _SPANS = [round(s * 1e6) for s in (1e-6, 1e-3, 0.01, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10800)]
@@ -62,7 +63,7 @@ class Groups:
         return sorted(self.sums, key=lambda key: self.sums[key][:2], reverse=True)
 
     def _make_room(self) -> None:
-        smallest = self._ranked()[MAX_GROUPS // 2 :]
+        smallest = self._ranked()[MAX_GROUPS // 5 :]
         self.dropped = [total([*self.dropped, *map(self.sums.pop, smallest)])]
         for key in smallest:
             self.examples.pop(key, None)
@@ -74,8 +75,13 @@ class Timeline:
     def __init__(self) -> None:
         self.span = _SPANS[0]
         self.sums: dict[int, Row] = {}
+        self.first, self.last = inf, -inf
 
     def add(self, seconds: float, row: Row) -> None:
+        if seconds < self.first:
+            self.first = seconds
+        if seconds > self.last:
+            self.last = seconds
         self._add(int(seconds * 1e6), row)
         while len(self.sums) > MAX_BUCKETS:
             self.span = next((span for span in _SPANS if span > self.span), self.span * 2)

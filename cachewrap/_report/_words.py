@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from .._stats import dollars
@@ -19,7 +19,7 @@ _FORMS: dict[str, Callable[[Any], str]] = {
 }
 _COLUMNS = {
     "calls": "Calls",
-    "input_tokens": "Input tokens",
+    "input_tokens": "Input",
     "hit_rate": "Hit rate",
     "write_to_read": "Write/read",
     "cost": "Cost",
@@ -46,7 +46,7 @@ def name(label: str | None) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
 def figure(figures: Data, key: str) -> str:
@@ -56,22 +56,20 @@ def figure(figures: Data, key: str) -> str:
             "no reads" if key == "write_to_read" and figures["write_tokens"] and not figures["hit_rate"] else "unknown"
         )
     incomplete = key in ("cost", "saved") and figures["unpriced"]
-    return _FORMS.get(key, "{:,}".format)(value) + ("*" if incomplete else "")
+    return _FORMS.get(key, "{:,.0f}".format)(value) + ("*" if incomplete else "")
 
 
 def moment(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S}"
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def period(report: Data) -> str:
     calls = count(report["total"]["calls"], "call")
-    if not (timeline := report["timeline"]):
-        return calls
-    return f"{calls}, {moment(timeline[0]['start'])} to {moment(timeline[-1]['start'] + report['bucket_seconds'])} UTC"
+    return f"{calls}, {' to '.join(map(moment, report['period']))} UTC" if report["period"] else calls
 
 
 def headline(report: Data) -> list[tuple[str, str]]:
-    return [(title, figure(report["total"], key)) for key, title in _columns(report).items()][2:]
+    return [(title, figure(report["total"], key)) for key, title in _columns(report).items() if key in _FORMS]
 
 
 def tokens(figures: Data) -> str:
