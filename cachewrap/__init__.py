@@ -1,5 +1,51 @@
 """Makes LLM providers' prompt caches hit, on the client you already have."""
 
+from importlib import import_module
 
-class CacheWarning(UserWarning):
-    """Something about caching needs attention; the call itself went through."""
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._attach import NoStats, stats
+    from ._guard import CacheWarning
+    from ._prewarm import KeptWarm, prewarm
+    from ._stats import CacheStats, Miss, PromptMap
+    from ._steps import Step, step
+    from ._store import MemoryStore
+    from ._wrap import unwrap, wrap
+
+__all__ = [
+    "CacheStats",
+    "CacheWarning",
+    "KeptWarm",
+    "MemoryStore",
+    "Miss",
+    "NoStats",
+    "PromptMap",
+    "Step",
+    "prewarm",
+    "stats",
+    "step",
+    "unwrap",
+    "wrap",
+]
+
+if not TYPE_CHECKING:
+    _HOMES = {
+        "_attach": ("NoStats", "stats"),
+        "_guard": ("CacheWarning",),
+        "_prewarm": ("KeptWarm", "prewarm"),
+        "_stats": ("CacheStats", "Miss", "PromptMap"),
+        "_steps": ("Step", "step"),
+        "_store": ("MemoryStore",),
+        "_wrap": ("unwrap", "wrap"),
+    }
+
+    def __getattr__(name):
+        """Loads each name on first use, so that importing the package costs nothing."""
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

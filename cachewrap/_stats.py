@@ -118,8 +118,8 @@ class CacheStats:
     def __add__(self, other: CacheStats) -> CacheStats:
         if not isinstance(other, CacheStats):
             return NotImplemented
-        if NOTHING in (self, other):
-            return other if self == NOTHING else self
+        if self is NOTHING or other is NOTHING:
+            return other if self is NOTHING else self
         mine, theirs = vars(self), vars(other)
         merged: dict[str, Any] = {name: _reported_sum(mine[name], theirs[name]) for name in _SUMMED}
         merged |= {name: None if None in (mine[name], theirs[name]) else mine[name] + theirs[name] for name in _PRICED}

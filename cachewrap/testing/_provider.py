@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Self
 
+from .._rules import stand_ins
 from ._call import Account, Call, Cue, When, take
 from ._clients import ClientKind, make_client
 from ._routes import Route, credential, receive
@@ -58,11 +59,13 @@ class FakeProvider:
     def start(self) -> Self:
         """Start listening, unless already started."""
         self._server = self._server or Server(self._serve)
+        stand_ins.add(self.url.removeprefix("http://"))
         return self
 
     def close(self) -> None:
         """Drop every connection and stop every thread. `requests` stays readable."""
         if self._server:
+            stand_ins.discard(self.url.removeprefix("http://"))
             self._server.close()
             self._server = None
 

@@ -1,0 +1,101 @@
+"""Finds the stats of an object without putting anything on it, so dumps, equality and pickles stay as they were."""
+
+import sys
+import weakref
+from typing import Any, Protocol
+
+from ._stats import CacheStats
+
+
+class Source(Protocol):
+    @property
+    def stats(self) -> CacheStats: ...
+
+
+class NoStats(AttributeError, LookupError):
+    """The object did not come from a wrapped client."""
+
+
+class _Link(weakref.ref[Any]):
+    __slots__ = ("key", "source")
+    key: int
+    source: Source
+
+
+_linked: dict[int, _Link] = {}
+_anchored: dict[int, tuple[object, Source]] = {}
+_sweep_at = 64
+
+
+def link(target: object, source: Source) -> None:
+    """Ties stats to an object for as long as it lives."""
+    entry = _Link(target, _unlink)
+    entry.source = source
+    _linked[key := id(target)] = entry
+    entry.key = key
+
+
+def _unlink(entry: _Link) -> None:
+    _linked.pop(entry.key, None)
+
+
+def anchor(value: object, source: Source) -> None:
+    """The same for a string or a dict, which cannot be referred to weakly: it is kept until only we hold it.
+
+    The SDKs' stream helpers rebuild their final message but keep the very string object of its id. Anchoring that
+    object reaches the rebuilt message, and is not misled when two responses have equal ids.
+    """
+    global _sweep_at
+    _anchored[id(value)] = (value, source)
+    if len(_anchored) >= _sweep_at:
+        for key, entry in _anchored.copy().items():
+            if sys.getrefcount(entry[0]) <= _ONLY_OURS:
+                _anchored.pop(key, None)
+        _sweep_at = 2 * len(_anchored) + 64
+
+
+_probe = (object(),)
+_ONLY_OURS = sys.getrefcount(_probe[0])
+
+
+def anchor_id(model: Any, source: Source) -> None:
+    holder = getattr(model, "__dict__", {})
+    if type(name := holder.get("id")) is str and len(name) > 1:
+        holder["id"] = name = name[:1] + name[1:]  # a parser may share one object among equal strings
+        anchor(name, source)
+
+
+def stats(x: object) -> CacheStats:
+    """The cache stats of a response, a stream, a stream's final message or last chunk, a raw response or a step."""
+    if isinstance(x, CacheStats):
+        return entry.source.stats if (entry := _linked.get(id(x))) else x
+    if found := _source(x):
+        return found.stats
+    if hasattr(type(x), "__await__"):
+        raise NoStats("This call has not been awaited yet. Use stats(await ...).")
+    raise NoStats(
+        f"This {type(x).__name__} has no cache stats: it is not a model response from a client that was wrapped when "
+        "the call was made. Call cachewrap.wrap(client) first. Stats do not survive pickling; keep stats(x) instead."
+    )
+
+
+def _source(x: Any) -> Source | None:
+    if entry := _linked.get(id(x)):
+        return entry.source
+    if isinstance(x, dict):
+        return _anchored.get(id(x.get("ResponseMetadata", x)), (None, None))[1]
+    if totals := getattr(x, "_self_totals", None):  # a step, or a function decorated as one
+        return totals  # type: ignore[no-any-return]
+    held = getattr(x, "__dict__", {})
+    if found := _anchored.get(id(held.get("id"))):
+        return found[1]
+    # The SDKs' stream helpers and their events each wrap the object that we saw.
+    inner = (held[name] for name in ("_raw_stream", "message", "response", "chunk", "snapshot") if name in held)
+    return next(filter(None, map(_source, inner)), None)
+
+
+def add_property(*classes: type) -> None:
+    """The one global patch: a read-only `cache_stats` on the SDKs' response classes."""
+    for kind in classes:
+        if "cache_stats" not in vars(kind):
+            kind.cache_stats = property(stats)  # type: ignore[attr-defined]

@@ -1,0 +1,89 @@
+"""Gives a call its own value of a context variable, for as long as it runs and whichever thread or task resumes it."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextvars import ContextVar
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
+
+
+class Binding:
+    """A `with` block, to be entered any number of times, in which a variable has the value it last had there."""
+
+    def __init__(self, variable: ContextVar[Any], value: Any) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._outer = self._variable.get()
+        self._variable.set(self._value)
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._value = self._variable.get()
+        self._variable.set(self._outer)  # not a token, which would raise if a coroutine is closed in another context
+
+    def call(self, function: Callable[[], Any], end: Callable[[], None] = lambda: None) -> Any:
+        """Runs a function, and the coroutine or generator that it returns, within the binding; then calls `end`.
+
+        The result decides, since other decorators hide what kind of function it is.
+        """
+        rest = None
+        try:
+            with self:
+                result = function()
+            rest = _CONTINUATIONS.get(type(result))
+            return rest(self, result, end) if rest else result
+        finally:
+            if not rest:
+                end()
+
+
+async def _await(binding: Binding, coroutine: Awaitable[Any], end: Callable[[], None]) -> Any:
+    try:
+        with binding:
+            return await coroutine
+    finally:
+        end()
+
+
+def _iterate(
+    binding: Binding, generator: Generator[Any, Any, Any], end: Callable[[], None]
+) -> Generator[Any, Any, Any]:
+    resume: Callable[[Any], Any] = generator.send
+    value = None
+    try:
+        while True:
+            with binding:
+                item = resume(value)
+            try:
+                resume, value = generator.send, (yield item)
+            except BaseException as thrown:  # GeneratorExit too, so that its clean-up runs within the binding
+                resume, value = generator.throw, thrown
+    except StopIteration as stop:
+        return stop.value
+    finally:
+        end()
+
+
+async def _iterate_async(
+    binding: Binding, generator: AsyncGenerator[Any, Any], end: Callable[[], None]
+) -> AsyncGenerator[Any, Any]:
+    resume: Callable[[Any], Awaitable[Any]] = generator.asend
+    value = None
+    try:
+        while True:
+            with binding:
+                item = await resume(value)
+            try:
+                resume, value = generator.asend, (yield item)
+            except BaseException as thrown:
+                resume, value = generator.athrow, thrown
+    except StopAsyncIteration:
+        return
+    finally:
+        end()
+
+
+_CONTINUATIONS: dict[type, Callable[..., Any]] = {
+    CoroutineType: _await,
+    GeneratorType: _iterate,
+    AsyncGeneratorType: _iterate_async,
+}

@@ -1,0 +1,84 @@
+"""What has been learned about traffic: digests and counts only, in types that JSON can carry to a shared store."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypeVar
+
+from .odds import Table
+
+Value = TypeVar("Value")
+
+
+def remember(recent: dict[str, Value], key: str, value: Value, limit: int) -> None:
+    """Keeps the `limit` keys that were set last."""
+    recent.pop(key, None)
+    recent[key] = value
+    if len(recent) > limit:
+        del recent[next(iter(recent))]
+
+
+@dataclass
+class Habits:
+    key: int
+    calls: int = 0
+    returns: Table = field(default_factory=dict)
+    pauses: Table = field(default_factory=dict)
+
+    @property
+    def weight(self) -> int:
+        """An estimate of the bytes held."""
+        return 1200 + 350 * len(self.returns)
+
+    def adopt(self, other: Self) -> None:
+        """Takes over from a worker that has seen more, keeping what only this one knows."""
+        if other.calls <= self.calls:
+            return
+        for spec in fields(self):
+            mine, theirs = getattr(self, spec.name), getattr(other, spec.name)
+            if isinstance(mine, dict):
+                theirs = dict(list((mine | theirs).items())[-max(len(mine), len(theirs), 16) :])
+            setattr(self, spec.name, (mine or theirs) if isinstance(mine, bool) else theirs)
+
+
+@dataclass
+class Endpoint(Habits):
+    """One model behind one address, credential and scope, whatever the prompt."""
+
+    token_scale: float = 1.0
+    """Reported tokens over estimated ones."""
+    slowness: float = 1.0
+    """Measured time to the first token over the assumed one."""
+    reports_cache: bool = False
+    continued_by_id: bool = False
+    barred_level: int = 0
+    barred_until: float = 0.0
+    unread_writes: int = 0
+    """Calls in a row that wrote again what they should have read."""
+
+
+@dataclass
+class Route(Habits):
+    """One kind of prompt at an endpoint."""
+
+    tool_orders: dict[str, list[int]] = field(default_factory=dict)
+    systems: dict[str, list[Any]] = field(default_factory=dict)
+    """For recent system prompts, a digest of all but their movable lines, and those lines."""
+    moving: dict[str, bool] = field(default_factory=dict)
+    """The shapes of lines seen to change, and whether they do so within a conversation."""
+    paragraphs: dict[str, list[int]] = field(default_factory=dict)
+    cuts: dict[str, int] = field(default_factory=dict)
+    """The digest and length of each stable start of a text that goes on differently."""
+    shuffles_tools: bool = False
+    replays_thinking: bool = False
+    unseen: float = 0.0
+    """The share of follow-up requests whose previous turn went through another worker."""
+    strays: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
+    """For those requests: when last counted, how many were written, and how many read their history."""
+    rate: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    """When last counted, and requests a minute."""
+    lost_tokens: int = 0
+    costly_misses: int = 0
+
+    @property
+    def weight(self) -> int:
+        digests = sum(map(len, self.paragraphs.values())) + sum(map(len, self.tool_orders.values()))
+        return super().weight + 40 * digests + 600 * len(self.systems) + 150 * (len(self.moving) + len(self.cuts))

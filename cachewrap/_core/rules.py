@@ -1,0 +1,65 @@
+"""How one model's cache behaves on one API."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+HOUR = 3600
+
+
+def seconds(ttl: str) -> int:
+    return int(ttl[:-1]) * {"s": 1, "m": 60, "h": HOUR}[ttl[-1]]
+
+
+@dataclass(frozen=True)
+class Rules:
+    caching: Literal["markers", "automatic", "none", "unknown"] = "unknown"
+    minimum: int = 1024
+    """The shortest prefix that is cached, in tokens."""
+    lifetimes: dict[str, float] = field(default_factory=lambda: {"5m": 1.0})
+    """Each lifetime's write price over the input price. The shortest is the provider's default."""
+    read: float = 0.1
+    """The read price over the input price, for planning. Bills use the exact price."""
+    slots: int = 4
+    lookback: int = 20
+    """How many blocks a marker searches for an earlier entry, its own included."""
+    implicit_marker: bool = False
+    """The provider marks the newest turn itself unless told not to."""
+    marks_tools: bool = True
+    late_system: bool = False
+    """A system message may follow the conversation."""
+    binds_thinking: bool = False
+    """Signed thinking is refused unless everything before it is as it was sent."""
+    resets: dict[str, str] = field(default_factory=dict)
+    """Each setting that is part of a prefix's identity, and the first section that a change of it loses."""
+    zero_output: bool = False
+    diagnostics: bool = False
+    stream_usage: bool = False
+    """A stream reports usage only if asked, and the host is known to take the question."""
+    affinity_field: str = ""
+    affinity_header: str = ""
+    scope_field: str = ""
+    storage_price: float = 0.0
+    """Dollars per million tokens and hour in a stored cache; 0 where there is no such thing."""
+
+    @cached_property
+    def caches(self) -> bool:
+        return self.caching in ("markers", "automatic")
+
+    @cached_property
+    def premiums(self) -> dict[int, float]:
+        """`lifetimes` by seconds, shortest first."""
+        return dict(sorted((seconds(ttl), price) for ttl, price in self.lifetimes.items()))
+
+    @cached_property
+    def default_lifetime(self) -> int:
+        return min(self.premiums)
+
+    def ttl(self, lifetime: int) -> str:
+        return next((ttl for ttl in self.lifetimes if seconds(ttl) == lifetime), f"{lifetime // 60}m")
+
+    def choices(self, ttl: str) -> list[int]:
+        """The one or two lifetimes that the planner may use under the `ttl` option, shortest first."""
+        limit = HOUR if ttl == "auto" else seconds(ttl)
+        longest = max((lifetime for lifetime in self.premiums if lifetime <= limit), default=self.default_lifetime)
+        return sorted({self.default_lifetime, longest}) if ttl == "auto" else [longest]

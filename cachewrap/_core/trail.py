@@ -1,0 +1,124 @@
+"""Relates a prompt to the requests before it: who last sent each part, and what they left in the cache.
+
+A visit is indexed under a few *landmarks*, so a lookup costs the same however much traffic has been seen. Any visit
+found gives its exact common prefix by bisection, because a key covers everything before it.
+"""
+
+from bisect import bisect_left
+from operator import attrgetter
+
+from .memory import Entry, Memory, Stretch, Visit
+from .prompt import Prompt
+
+FAMILIAR = 3
+"""Text sent this often is not told apart from text sent more often."""
+_GRID = sorted({1, 2, 3} | {size << power for size in (2, 3) for power in range(1, 17)})
+
+
+def landmarks(prompt: Prompt) -> list[int]:
+    """The keys under which a prompt is remembered: its ends, and ever wider steps into its system and messages."""
+    tools, head, end = prompt.tools_end, prompt.head_end, prompt.end
+    positions = {min(1, end), tools, head, max(end - 1, 0), end}
+    for origin, stop in ((tools, head), (head, end)):
+        positions.update([origin + step for step in _GRID[: bisect_left(_GRID, stop - origin)]])
+    return [prompt.keys[position] for position in positions if position]
+
+
+def turning_points(prompt: Prompt) -> list[int]:
+    """Further keys to look up: where the conversation's previous request will have ended."""
+    return prompt.keys[max(prompt.reply_start - 1, 1) : prompt.reply_start + 1]
+
+
+def shared(prompt: Prompt, visit: Visit) -> int:
+    ours, theirs = prompt.keys, visit.keys
+    limit = min(len(ours), len(theirs)) - 1
+    if ours[limit] == theirs[limit]:
+        return limit
+    return max(bisect_left(range(limit), True, key=lambda position: ours[position] != theirs[position]) - 1, 0)
+
+
+class Trail:
+    def __init__(self, prompt: Prompt, memory: Memory, keys: list[int], echoed: Visit | None, now: float) -> None:
+        self.prompt, self.now = prompt, now
+        self.visitors: list[tuple[Visit, int, int]] = []
+        """Each visit that was the last to send some part of this prompt, with where that part starts and ends."""
+        self.match = 0
+        found = dict.fromkeys(filter(None, map(memory.index.get, [*keys, *turning_points(prompt)])))
+        for visit in sorted(found, key=attrgetter("time"), reverse=True):
+            if (common := shared(prompt, visit)) > self.match:
+                self.visitors.append((visit, self.match, common))
+                self.match = common
+        self.parent = self.visitors[-1][0] if self.visitors else None
+
+        self.previous: Visit | None = None
+        """The same conversation's last request, if this one does not simply extend it."""
+        self.dropped = 0
+        self.situation = self._situation(echoed)
+
+        self.entries: list[Entry] = []
+        self.lapsed: list[tuple[Entry, Visit]] = []
+        self._inherit_entries()
+
+    def _situation(self, echoed: Visit | None) -> str:
+        prompt, match, parent = self.prompt, self.match, self.parent
+        if match >= prompt.reply_end:
+            return "opens"  # a first turn, or a new question after the same examples
+        if match >= prompt.reply_start:
+            return "grows"
+        draft = prompt.draft
+        earlier_reply = draft.last_reply(prompt.row_of(prompt.reply_start + 1))
+        one_turn_on = not earlier_reply or prompt.starts[earlier_reply.start] < match
+        if echoed is None and parent and match > prompt.head_end and (one_turn_on or parent.end == prompt.reply_start):
+            echoed = parent
+        if echoed is None:
+            return "strays"  # its previous turn went through another worker, or has been forgotten
+        self.previous, self.dropped = echoed, max(echoed.end - match, 0)
+        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings:
+            return "restarts"
+        return "advances" if match > echoed.match else "sticks" if match == echoed.match else "restarts"
+
+    def _inherit_entries(self) -> None:
+        anywhere = self.prompt.rules.caching == "automatic"
+        for visit, start, stop in self.visitors:
+            for entry in visit.entries:
+                position, lifetime, expires = entry
+                if position > stop:
+                    if not anywhere or (self.entries and self.entries[-1][0] == stop):
+                        break
+                    entry = (stop, lifetime, expires)  # an automatic cache serves any common prefix
+                if position > start:
+                    if self.lapsed or expires < self.now:  # an entry is no use without what comes before it
+                        self.lapsed.append((entry, visit))
+                    else:
+                        self.entries.append(entry)
+
+    def stretches(self) -> list[Stretch]:
+        """The prompt in runs of blocks that are alike in how likely they are to come back."""
+        prompt, match = self.prompt, self.match
+        head, end = prompt.head_end, prompt.end
+        stretches: list[Stretch] = []
+        for visit, start, stop in self.visitors:
+            for position, times, _ in visit.stretches:
+                if position > start:
+                    position, times = min(position, stop), min(times + 1, FAMILIAR)
+                    label = _KNOWN[position <= head, times]
+                    if stretches and stretches[-1][2] == label:
+                        stretches.pop()
+                    stretches.append((position, times, label))
+                    if position == stop:
+                        break
+
+        last_few = (end - 1,) if self.situation == "grows" else (end - 1, end - 2, end - self.dropped)
+        for position in sorted({prompt.tools_end, head - 2, head - 1, head, *last_few, end}):
+            if position <= match or (position < prompt.tools_end):
+                continue
+            if position <= head:
+                label = f"changed/{min(head - position, 2)}" if match else "cold"
+            else:
+                left_last_time = self.situation == "advances" and end - position < self.dropped
+                label = f"{'trails' if left_last_time else self.situation}/{min(end - position, 2)}"
+            stretches.append((position, 1, label))
+        return stretches
+
+
+_KNOWN = {(head, times): f"{'head' if head else 'turns'}/{times}" for head in (True, False) for times in (2, 3)}

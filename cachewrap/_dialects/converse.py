@@ -1,0 +1,107 @@
+"""Bedrock's Converse format, which is also the body that Nova takes through InvokeModel."""
+
+from typing import Any
+
+from .._core.dialect import TOOLS, Content, Dialect, Json, Usage, dig
+from .._core.rules import Rules
+from .messages import MESSAGES, drops_stale_thinking, smallest_output
+from .openai import CHAT
+
+_TOOL_KINDS = ("toolSpec", "toolUse", "toolResult")
+
+
+class Converse(Dialect):
+    name = "converse"
+    keys = ("toolConfig.tools", "system", "messages")
+    text_type = None
+    marker = "cachePoint"
+    markable_kinds = frozenset({"text", "image", *_TOOL_KINDS})
+    media_kinds = frozenset({"image", "document", "video"})
+    announces_end = True
+
+    def rows(self, body: Json) -> list[Json]:
+        rows = super().rows(body)
+        rows[TOOLS]["content"] = dig(body, "toolConfig", "tools")
+        return rows
+
+    def with_section(self, body: Json, section: int, value: Content) -> Json:
+        if section == TOOLS:
+            return body | {"toolConfig": body["toolConfig"] | {"tools": value}}
+        return super().with_section(body, section, value)
+
+    def tool_name(self, tool: Json) -> str:
+        return str(dig(tool, self.kind(tool), "name"))
+
+    def is_signed(self, part: Json) -> bool:
+        return "reasoningContent" in part
+
+    def drops_stale_thinking(self, body: Json) -> bool:
+        return drops_stale_thinking(body.get("additionalModelRequestFields"))
+
+    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
+        return (rules.marks_tools or self.kind(part) not in _TOOL_KINDS) and super().markable(row, part, rules)
+
+    def marked(self, part: Json, ttl: str | None) -> list[Json]:
+        return [part, {"cachePoint": {"type": "default", "ttl": ttl} if ttl else {"type": "default"}}]
+
+    def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
+        if "cachePoint" not in part:
+            return part, []
+        block, ttls = super().unmarked(part)
+        return block or None, ttls
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        cap = smallest_output(body.get("additionalModelRequestFields"))
+        return body | {"inferenceConfig": body.get("inferenceConfig", {}) | {"maxTokens": cap}}
+
+    def warms_cheaply(self, body: Json) -> bool:
+        return smallest_output(body.get("additionalModelRequestFields")) == 1 and "guardrailConfig" not in body
+
+    def envelope(self, event: Any) -> Any:
+        return dig(event, "metadata") or event
+
+    def usage(self, counters: Json) -> Usage:
+        return Usage.net(
+            counters.get("inputTokens"),
+            counters.get("cacheReadInputTokens", counters.get("cacheReadInputTokenCount")),
+            counters.get("cacheWriteInputTokens", counters.get("cacheWriteInputTokenCount")),
+            counters.get("outputTokens"),
+            {detail["ttl"]: detail["inputTokens"] for detail in counters.get("cacheDetails") or ()},
+        )
+
+    def is_last(self, event: Any) -> bool:
+        return "metadata" in event
+
+
+class Nova(Converse):
+    """Through InvokeModel, a cache point is a field of its block rather than a block of its own."""
+
+    def marked(self, part: Json, ttl: str | None) -> list[Json]:
+        block, point = super().marked(part, ttl)
+        return [block | point]
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        if "max_new_tokens" in body.get("inferenceConfig", {}):
+            return body | {"inferenceConfig": body["inferenceConfig"] | {"max_new_tokens": 1}}
+        return super().warm_up(body, rules)
+
+
+class Opaque(Converse):
+    """Any other model's own body through InvokeModel: only its counters are read."""
+
+    name = "opaque"
+    announces_end = False
+
+    def rows(self, body: Json) -> list[Json]:
+        raise TypeError("this body is not a known prompt format")
+
+    def usage(self, counters: Json) -> Usage:
+        if "prompt_tokens" in counters:
+            return CHAT.usage(counters)
+        return MESSAGES.usage(counters) if "input_tokens" in counters else super().usage(counters)
+
+    def is_last(self, event: Any) -> bool:
+        return False
+
+
+CONVERSE, NOVA, OPAQUE = Converse(), Nova(), Opaque()

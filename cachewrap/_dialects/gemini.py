@@ -1,0 +1,117 @@
+"""Gemini's two formats, generateContent as it goes on the wire and Interactions. Neither has markers."""
+
+from typing import Any, ClassVar
+
+from .._core.dialect import SYSTEM, TOOLS, Content, Dialect, Json, Usage, dig
+from .._core.rules import Rules
+
+
+def _total(*counts: Any) -> int | None:
+    reported = [count for count in counts if type(count) is int]
+    return sum(reported) if reported else None
+
+
+def _functions(tools: Any) -> int | None:
+    """The index of the one tool that declares functions, if there is just one."""
+    declaring = [index for index, tool in enumerate(tools or ()) if "functionDeclarations" in tool]
+    return declaring[0] if len(declaring) == 1 else None
+
+
+class Generate(Dialect):
+    name = "gemini"
+    keys = ("tools", "system_instruction", "contents")
+    content = "parts"
+    text_type = None
+    media_kinds = frozenset({"inlineData", "fileData"})
+    roles: ClassVar = {"model": "assistant"}
+
+    def rows(self, body: Json) -> list[Json]:
+        rows = super().rows(body)
+        if (index := _functions(body.get("tools"))) is not None:
+            rows[TOOLS]["parts"] = body["tools"][index]["functionDeclarations"]
+        rows[SYSTEM]["parts"] = dig(body, "systemInstruction", "parts")
+        return rows
+
+    def with_section(self, body: Json, section: int, value: Content) -> Json:
+        if section == SYSTEM:
+            instruction = {"systemInstruction": body["systemInstruction"] | {"parts": value}} if value else {}
+            return {name: field for name, field in body.items() if name != "systemInstruction"} | instruction
+        if section == TOOLS and (index := _functions(body["tools"])) is not None:
+            tools = list(body["tools"])
+            tools[index] = tools[index] | {"functionDeclarations": value}
+            value = tools
+        return super().with_section(body, section, value)
+
+    def tool_name(self, tool: Json) -> str:
+        return str(
+            tool.get("name") or dig(next(iter(tool.get("functionDeclarations", ())), None), "name") or list(tool)
+        )
+
+    def previous(self, body: Json) -> str | None:
+        return body.get("cachedContent") or body.get("continuationToken")
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        return body | {"generationConfig": body.get("generationConfig", {}) | {"maxOutputTokens": 1}}
+
+    def warms_cheaply(self, body: Json) -> bool:
+        hosted_tools = any(tool.keys() != {"functionDeclarations"} for tool in body.get("tools") or ())
+        return self.previous(body) is None and not hosted_tools
+
+    def counters(self, envelope: Any) -> Any:
+        return dig(envelope, "usageMetadata")
+
+    def usage(self, counters: Json) -> Usage:
+        output = _total(counters.get("candidatesTokenCount"), counters.get("thoughtsTokenCount"))
+        return Usage.gross(counters.get("promptTokenCount"), counters.get("cachedContentTokenCount"), None, output)
+
+
+class Interactions(Dialect):
+    name = "interactions"
+    keys = ("tools", "system_instruction", "input")
+    string_system = True
+    media_kinds = frozenset({"image", "audio", "video", "document"})
+
+    def rows(self, body: Json) -> list[Json]:
+        # Here the arguments have not been through the SDK yet, so they may be models, or one item for a list.
+        given = body.get("input")
+        plain = {"input": [given] if isinstance(given, dict) else given, "tools": _dumped(body.get("tools"))}
+        if isinstance(plain["input"], list):
+            plain["input"] = _dumped(plain["input"])
+        return super().rows(body | plain)
+
+    def parts(self, row: Json) -> Content:
+        return (row["content"] or ()) if "content" in row else [row]
+
+    def role(self, row: Json) -> str:
+        kind = str(row.get("type"))
+        by_model = row.get("role") == "model" or kind in ("model_output", "thought") or kind.endswith("_call")
+        return "assistant" if by_model else "user"
+
+    def previous(self, body: Json) -> str | None:
+        return body.get("previous_interaction_id")
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        settings = dict(body.get("generation_config") or {}) | {"max_output_tokens": 1}
+        return body | {"generation_config": settings, "stream": False, "store": False, "automatic_continuation": False}
+
+    def warms_cheaply(self, body: Json) -> bool:
+        return False
+
+    def envelope(self, event: Any) -> Any:
+        return dig(event, "interaction") or event
+
+    def usage(self, counters: Json) -> Usage:
+        output = _total(counters.get("total_output_tokens"), counters.get("total_thought_tokens"))
+        return Usage.gross(counters.get("total_input_tokens"), counters.get("total_cached_tokens"), None, output)
+
+    def is_output(self, event: Any) -> bool:
+        return not str(dig(event, "event_type")).startswith("interaction.")
+
+
+def _dumped(items: Any) -> Any:
+    if not isinstance(items, list):
+        return items
+    return [item if isinstance(item, dict) else item.model_dump(exclude_unset=True, by_alias=True) for item in items]
+
+
+GENERATE, INTERACTIONS = Generate(), Interactions()

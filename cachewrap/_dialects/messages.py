@@ -1,0 +1,119 @@
+"""Anthropic's Messages format, on the Claude API, the clouds and Bedrock's InvokeModel."""
+
+from typing import Any
+
+from .._core.dialect import Dialect, Json, Usage, dig, fields, without
+from .._core.rules import Rules
+
+_MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
+
+
+def cache_control(part: Json, ttl: str | None) -> list[Json]:
+    return [{**part, "cache_control": {"type": "ephemeral", "ttl": ttl} if ttl else {"type": "ephemeral"}}]
+
+
+def smallest_output(settings: Any) -> int:
+    """The lowest `max_tokens` that generates: a thinking budget must stay below it."""
+    budget: int = dig(settings, "thinking", "budget_tokens") or 0
+    return budget + 1
+
+
+def drops_stale_thinking(settings: Any) -> bool:
+    return bool(dig(settings, "thinking", "block_binding", "prefix_mismatch_behavior") == "drop_block")
+
+
+class Messages(Dialect):
+    name = "messages"
+    marker = "cache_control"
+    media_kinds = frozenset({"image"})
+    announces_end = True
+
+    def is_signed(self, part: Json) -> bool:
+        return part.get("type") in ("thinking", "redacted_thinking")
+
+    def drops_stale_thinking(self, body: Json) -> bool:
+        return drops_stale_thinking(body)
+
+    def previous(self, body: Json) -> str | None:
+        previous: str | None = dig(body, "thread", "previous_message_id")
+        return previous
+
+    def opens_thread(self, body: Json) -> bool:
+        return bool(body.get("thread"))
+
+    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
+        if row["role"] == "tools":
+            return not part.get("defer_loading")
+        kind = self.kind(part)
+        if kind == "text":
+            return bool(part["text"].strip()) and "clear_at" not in row
+        return kind in _MARKABLE or kind.endswith(("tool_use", "tool_result"))
+
+    def marked(self, part: Json, ttl: str | None) -> list[Json]:
+        return cache_control(part, ttl)
+
+    def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
+        block, ttls = super().unmarked(part)
+        if block and type(source := block.get("source")) is dict and "content" in source:
+            source, inner = super().unmarked(source)
+            return {**block, "source": source}, inner + ttls
+        return block, ttls
+
+    def request_marker(self, body: Json) -> Json | None:
+        return body.get("cache_control")
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        must_generate = (
+            not rules.zero_output
+            or smallest_output(body) > 1
+            or dig(body, "output_config", "format")
+            or body.get("output_format")
+            or dig(body, "tool_choice", "type") in ("any", "tool")
+        )
+        return without(body, "stream", "thread") | {"max_tokens": smallest_output(body) if must_generate else 0}
+
+    def warms_cheaply(self, body: Json) -> bool:
+        return self.previous(body) is None and smallest_output(body) == 1 and not body.get("context_management")
+
+    def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
+        return {"diagnostics": {"previous_message_id": previous_id}} | body
+
+    def envelope(self, event: Any) -> Any:
+        return dig(event, "message") if dig(event, "type") == "message_start" else event
+
+    def usage(self, counters: Json) -> Usage:
+        # The top level leaves out compaction and advisors, so where there are iterations they are the truth.
+        passes = [fields(one) for one in counters.get("iterations") or ()]
+        if len(passes) < 2:
+            return _one_pass(counters)
+        usages = [_one_pass(one) for one in passes]
+        total = Usage(
+            other_models=[(one["model"], used) for one, used in zip(passes, usages, strict=True) if one.get("model")]
+        )
+        for used in usages:
+            total.add(used)
+        return total
+
+    def is_routine(self, event: Any) -> bool:
+        return getattr(event, "type", None) == "content_block_delta"
+
+    def is_last(self, event: Any) -> bool:
+        return bool(dig(event, "type") == "message_stop")
+
+    def diagnosis(self, envelope: Any) -> str | None:
+        verdict: str | None = dig(envelope, "diagnostics", "cache_miss_reason", "type")
+        return verdict
+
+
+def _one_pass(counters: Json) -> Usage:
+    split = fields(counters.get("cache_creation"))
+    return Usage.net(
+        counters.get("input_tokens"),
+        counters.get("cache_read_input_tokens"),
+        counters.get("cache_creation_input_tokens"),
+        counters.get("output_tokens"),
+        {ttl: split.get(f"ephemeral_{ttl}_input_tokens") for ttl in ("5m", "1h")},
+    )
+
+
+MESSAGES = Messages()

@@ -1,0 +1,222 @@
+"""OpenAI's two formats, Chat Completions and Responses, as OpenAI and the many compatible hosts speak them."""
+
+from typing import Any, ClassVar
+
+from .._core.dialect import FIRST_MESSAGE, Content, Dialect, Json, Usage, dig, fields, without
+from .._core.rules import Rules
+from .messages import cache_control
+
+SMALLEST_OUTPUT = 16
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+class _Breakpoints(Dialect):
+    marker = "prompt_cache_breakpoint"
+    roles: ClassVar = {"developer": "system", "tool": "user", "function": "user"}
+
+    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
+        return row.get("role") != "tools" and super().markable(row, part, rules)
+
+    def marked(self, part: Json, ttl: str | None) -> list[Json]:
+        return [{**part, self.marker: {"mode": "explicit", "ttl": ttl} if ttl else {"mode": "explicit"}}]
+
+    def implicit_choice(self, body: Json) -> bool | None:
+        mode = dig(body, "prompt_cache_options", "mode")
+        return None if mode is None else bool(mode != "explicit")
+
+    def with_cache_options(self, body: Json, implicit: bool, ttl: str | None) -> Json:
+        ours = ({} if implicit else {"mode": "explicit"}) | ({"ttl": ttl} if ttl else {})
+        return _with_options(body, ours) if ours else body
+
+
+def _with_options(body: Json, ours: Json) -> Json:
+    theirs = body.get("prompt_cache_options") or {}
+    return body if ours.keys() <= theirs.keys() else body | {"prompt_cache_options": ours | theirs}
+
+
+class Chat(_Breakpoints):
+    name = "chat"
+    keys = ("tools", "", "messages")
+    markable_kinds = frozenset({"text", "image_url", "input_audio", "file"})
+    media_kinds = frozenset({"image_url", "input_audio", "file"})
+
+    def parts(self, row: Json) -> Content:
+        content = row.get("content")
+        if len(row) == 2 or (content and not row.get("tool_calls") and "cache_control" not in row):
+            return content or ()
+        return [row]  # more than its content identifies such a message, so it is one block that takes no marker
+
+    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
+        return row.get("role") != "function" and super().markable(row, part, rules)
+
+    def tool_name(self, tool: Json) -> str:
+        return str(dig(tool, tool.get("type", "function"), "name") or tool.get("type"))
+
+    def place(self, row: int, part: int | None) -> str:
+        return super().place(row, part) or "messages"
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        # Reasoning models refuse the old name, and some compatible hosts the new one.
+        old_name = "max_tokens" in body or ("max_completion_tokens" not in body and not rules.late_system)
+        cap = {"max_tokens": 1} if old_name else {"max_completion_tokens": SMALLEST_OUTPUT}
+        return without(body, "stream", "stream_options", "n", "store", "max_completion_tokens") | cap
+
+    def warms_cheaply(self, body: Json) -> bool:
+        return "web_search_options" not in body
+
+    def with_stream_usage(self, body: Json) -> Json:
+        theirs = body.get("stream_options") or {}
+        return body if "include_usage" in theirs else body | {"stream_options": theirs | {"include_usage": True}}
+
+    def counters(self, envelope: Any) -> Any:
+        holder = fields(envelope)
+        return holder.get("usage") or dig(holder.get("x_groq"), "usage")
+
+    def usage(self, counters: Json) -> Usage:
+        details = fields(counters.get("prompt_tokens_details"))
+        reads = [details.get("cached_tokens"), details.get("cached_read_tokens")]
+        reads += map(counters.get, ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"))
+        writes = (details.get("cache_write_tokens"), details.get("cached_write_tokens"))
+        split = fields(details.get("cache_creation_token_details"))
+        return Usage.gross(
+            counters.get("prompt_tokens"),
+            _first(*filter(None, reads), *reads),
+            _first(*writes, counters.get("cache_creation_input_tokens")),
+            counters.get("completion_tokens"),
+            {ttl: split.get(f"ephemeral_{ttl}_input_tokens") for ttl in ("5m", "1h")},
+        )
+
+    def is_output(self, event: Any) -> bool:
+        return bool(dig(event, "choices"))
+
+    def is_usage_only(self, event: Any) -> bool:
+        return not dig(event, "choices") and bool(dig(event, "usage"))
+
+
+class Gateway(Chat):
+    """Claude behind a Chat Completions gateway, which hands `cache_control` on."""
+
+    name = "gateway"
+    marker = "cache_control"
+    markable_kinds = frozenset({"text"})
+    one_shape = True
+
+    def marked(self, part: Json, ttl: str | None) -> list[Json]:
+        return cache_control(part, ttl)
+
+    def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
+        block, ttls = super().unmarked(part)
+        for nested in (part.get("function"), *(part.get("tool_calls") or ())):
+            ttls += super().unmarked(nested)[1] if nested else []
+        return block, ttls
+
+    def request_marker(self, body: Json) -> Json | None:
+        return body.get("cache_control")
+
+    def parts(self, row: Json) -> Content:
+        return [row] if len(row) > 2 and self.is_signed(row) else super().parts(row)
+
+    def is_signed(self, part: Json) -> bool:
+        return bool(part.get("reasoning_details") or part.get("thinking_blocks")) or part.get("type") == "thinking"
+
+    def warms_cheaply(self, body: Json) -> bool:
+        return not any(map(body.get, ("reasoning", "reasoning_effort", "thinking")))
+
+
+class Responses(_Breakpoints):
+    name = "responses"
+    keys = ("tools", "instructions", "input")
+    text_type = "input_text"
+    markable_kinds = frozenset({"input_text", "input_image", "input_file"})
+    media_kinds = frozenset({"input_image", "input_file"})
+    string_system = True
+    announces_end = True
+
+    def rows(self, body: Json) -> list[Json]:
+        rows = super().rows(body)
+        rows[1] = {"role": "developer", "content": body.get("instructions"), "instructions": True}
+        return rows
+
+    def parts(self, row: Json) -> Content:
+        if "role" in row and "content" in row:
+            return row["content"] or ()
+        return (row.get("type") == "function_call_output" and row.get("output")) or [row]
+
+    def with_parts(self, row: Json, parts: Content) -> Json:
+        return {**row, "content" if "role" in row else "output": parts}
+
+    def role(self, row: Json) -> str:
+        if "role" in row:
+            return super().role(row)
+        return "user" if str(row.get("type")).endswith(("_output", "_response")) else "assistant"
+
+    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
+        return "instructions" not in row and row.get("role") != "assistant" and super().markable(row, part, rules)
+
+    def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
+        if part.get("type") == "output_text" and type(part.get("text")) is str:
+            return {"text": part["text"]}, []  # its annotations are not part of the prompt
+        return super().unmarked(part)
+
+    def previous(self, body: Json) -> str | None:
+        conversation = body.get("conversation")
+        previous: str | None = body.get("previous_response_id") or dig(conversation, "id") or conversation
+        return previous
+
+    def may_be_continued(self, body: Json) -> bool:
+        return body.get("store") is not False
+
+    def may_leave_system(self, body: Json) -> bool:
+        return body.get("store") is False  # input items are stored and carried forward; `instructions` are not
+
+    def with_markable_system(self, body: Json) -> Json:
+        if not body.get("instructions"):
+            return body
+        opening = {"role": "developer", "content": body["instructions"]}
+        return without(body, "instructions") | {"input": [opening, *self.rows(body)[FIRST_MESSAGE:]]}
+
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        body = without(body, "stream", "stream_options", "background")
+        if rules.zero_output:
+            return _with_options(body, {"prewarm": True})
+        return body | {"max_output_tokens": SMALLEST_OUTPUT, "store": False}
+
+    def warms_cheaply(self, body: Json) -> bool:
+        hosted_tools = any(tool.get("type") not in ("function", "custom") for tool in body.get("tools") or ())
+        return self.previous(body) is None and not hosted_tools
+
+    def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
+        return _with_options(body, {"comparison_response_id": previous_id}) if previous_id else body
+
+    def envelope(self, event: Any) -> Any:
+        return dig(event, "response") or event
+
+    def usage(self, counters: Json) -> Usage:
+        details = fields(counters.get("input_tokens_details"))
+        split = fields(details.get("cache_write_tokens_details"))
+        return Usage.gross(
+            counters.get("input_tokens"),
+            details.get("cached_tokens"),
+            details.get("cache_write_tokens"),
+            counters.get("output_tokens"),
+            {ttl: split.get(f"ttl_{ttl}_tokens") for ttl in ("30m", "12h")},
+        )
+
+    def is_routine(self, event: Any) -> bool:
+        return str(getattr(event, "type", "")).endswith(".delta")
+
+    def is_output(self, event: Any) -> bool:
+        return dig(event, "type") not in ("response.created", "response.queued", "response.in_progress")
+
+    def is_last(self, event: Any) -> bool:
+        return dig(event, "type") in ("response.completed", "response.incomplete", "response.failed")
+
+    def diagnosis(self, envelope: Any) -> str | None:
+        verdict: str | None = dig(envelope, "prompt_cache_diagnostics", "reason")
+        return verdict
+
+
+CHAT, GATEWAY, RESPONSES = Chat(), Gateway(), Responses()

@@ -1,0 +1,47 @@
+"""Keeps our own faults away from the caller's request."""
+
+import logging
+import warnings
+from pathlib import Path
+from types import TracebackType
+
+MOST_REMEMBERED = 1000
+_warned: set[object] = set()
+
+
+class CacheWarning(UserWarning):
+    """Something about caching needs attention. The call itself went through."""
+
+
+def warn_once(topic: object, message: str) -> None:
+    if topic in _warned or len(_warned) >= MOST_REMEMBERED:
+        return
+    _warned.add(topic)
+    try:
+        warnings.warn(f"cachewrap: {message}", CacheWarning, stacklevel=2)
+    except CacheWarning:  # warnings are errors in this process, and a call must not fail over one
+        logging.getLogger("cachewrap").warning(message)
+
+
+class Guard:
+    """A `with` block whose exceptions become one warning. Interrupts and cancellations pass."""
+
+    def __init__(self, consequence: str) -> None:
+        self.consequence = consequence
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self.report(error)
+        return True
+
+    def report(self, error: Exception) -> None:
+        trace, where = error.__traceback__, ""
+        while trace:
+            where, trace = f"{Path(trace.tb_frame.f_code.co_filename).name}:{trace.tb_lineno}", trace.tb_next
+        # Other messages may quote the prompt.
+        detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
+        warn_once((self.consequence, type(error)), f"{self.consequence} ({type(error).__name__}{detail} at {where}).")

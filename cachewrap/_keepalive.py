@@ -1,0 +1,86 @@
+"""Renews a prefix shortly before it expires, for as long as a step runs and the pings cost less than a miss would."""
+
+import time
+from typing import TYPE_CHECKING
+
+from ._drivers import Signal, fire
+from ._guard import Guard
+from ._steps import Step
+
+if TYPE_CHECKING:
+    from ._call import Call
+    from ._prepare import Preparation
+
+EARLY = 0.1
+"""The share of a lifetime by which a ping comes before the end."""
+LOOK_EVERY = 1.0
+"""Timers stop while a machine sleeps and expiry does not, so the clock is read again this often."""
+_GUARD = Guard("a keep-alive ping failed, so that prefix is no longer kept alive")
+
+
+def keep_alive(call: "Call", prepared: "Preparation", step: Step) -> None:
+    driver, entries = call.exchange.driver, prepared.visit.entries
+    if entries and step.running and driver.can_wait and prepared.dialect.warms_cheaply(prepared.given.given):
+        keeper = Keeper(call, prepared, step, *entries[-1])
+        step.keep(keeper, superseded=set(prepared.prompt.keys).__contains__)
+        driver.spawn(keeper.run())
+
+
+class Keeper:
+    def __init__(
+        self, call: "Call", prepared: "Preparation", step: Step, position: int, lifetime: int, expires: float
+    ) -> None:
+        self.call, self.prepared, self.step = call, prepared, step
+        self.position, self.lifetime, self.expires = position, lifetime, expires
+        self.key = prepared.prompt.keys[position]
+        self._stopped = Signal()
+
+    def stop(self) -> None:
+        fire(self._stopped)
+
+    async def run(self) -> None:
+        prepared, rules = self.prepared, self.prepared.rules
+        kept = prepared.tokens(self.position)
+        ping = kept * rules.read + prepared.tokens(-1) - kept
+        miss = kept * (rules.premiums.get(self.lifetime, 1.0) - rules.read)
+        spent = 0.0
+        with _GUARD:
+            while await self._is_due():
+                if self._was_renewed():  # by a real call, which the pings so far have paid for
+                    spent = 0.0
+                    continue
+                if (spent := spent + ping) > miss:
+                    return
+                now = time.time()
+                usage = await self.call.upkeep("keep-alive", prepared.warm_up(self.position))
+                if not usage.read or (usage.written or 0) > usage.read / 20:
+                    return
+                self._renew(now)
+
+    async def _is_due(self) -> bool:
+        while self.step.running and not self._stopped.done():
+            left = self.expires - time.time()
+            if left <= self.lifetime * EARLY:
+                return left > 0 or self._latest_expiry() > time.time()
+            await self.call.exchange.driver.wait(self._stopped, min(left - self.lifetime * EARLY, LOOK_EVERY))
+        return False
+
+    def _latest_expiry(self) -> float:
+        latest = self.call.options.store.memory.index.get(self.key)
+        return max(
+            (expires for at, _, expires in (latest.entries if latest else ()) if at == self.position), default=0.0
+        )
+
+    def _was_renewed(self) -> bool:
+        earlier, self.expires = self.expires, max(self.expires, self._latest_expiry())
+        return self.expires > earlier
+
+    def _renew(self, now: float) -> None:
+        store, keys = self.call.options.store, self.prepared.prompt.keys
+        self.expires = now + self.lifetime
+        with store.lock:
+            for visit in set(filter(None, map(store.memory.index.get, self.prepared.landmarks))):
+                visit.entries = [
+                    (at, life, now + life if at <= self.position and visit.keys[at] == keys[at] else expires)
+                    for at, life, expires in visit.entries
+                ]

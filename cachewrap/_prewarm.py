@@ -1,0 +1,60 @@
+"""Writes the cache ahead of the calls that will read it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from . import _steps
+from ._attach import link, stats
+from ._call import Warming, warming
+from ._context import Binding
+from ._drivers import SYNC, AsyncDriver, Driver
+from ._options import environment_mode
+from ._stats import NOTHING, CacheStats
+from ._steps import Step
+from ._wrap import patch_of, seam_for
+
+
+class KeptWarm(CacheStats, AbstractContextManager["KeptWarm"]):
+    """The stats of a pre-warm whose prefix is being kept alive. `stats(kept)` includes the pings so far."""
+
+    _end: Callable[[], None]
+
+    def close(self) -> None:
+        """Stops the pings."""
+        self._end()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
+    """Writes the cache for a request without generating, and returns its `CacheStats`; await it for an async client.
+
+    `request` is the SDK's own arguments, as the real calls will give them: everything that they will share, and no
+    more. With `keep_alive=True` the result is a `KeptWarm`, and the prefix is renewed until that is closed.
+    Unless the mode is "on", nothing is sent.
+    """
+    if not (patch := patch_of(client)):
+        raise TypeError("prewarm needs a wrapped client, so that it warms what will be sent. Call wrap(client) first.")
+    send, has_placeholder, is_async = seam_for(client).warm(client, request)
+    outer = _steps.current.get()
+    mode = environment_mode() or (outer.options(patch.options) if outer else patch.options).mode
+
+    async def work(driver: Driver) -> CacheStats:
+        step = Step(None, {"keep_alive": True}).begin(outer) if keep_alive else outer
+        result = NOTHING
+        if mode == "on":
+            with Binding(warming, Warming(has_placeholder)), Binding(_steps.current, step):
+                result = stats(await driver.result(send()))
+        if not keep_alive or not step:
+            return result
+        kept = KeptWarm(**vars(result))
+        object.__setattr__(kept, "_end", step.end)
+        link(kept, step.totals[0])
+        return kept
+
+    async def later() -> CacheStats:
+        return await work(AsyncDriver())
+
+    return later() if is_async else SYNC.run(work(SYNC))

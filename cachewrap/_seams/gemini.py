@@ -1,0 +1,226 @@
+"""The google-genai SDK. Prompts are edited at the wire, where they are plain data; stats are attached at the models,
+where the typed responses are, and total all the requests that one public call makes.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
+from functools import partial
+from itertools import chain, islice
+from types import SimpleNamespace
+from typing import Any
+
+import orjson
+import wrapt
+from google import genai
+from google.genai import errors, types
+
+from .. import _steps
+from .._attach import add_property, link
+from .._call import Call
+from .._context import Binding
+from .._core.dialect import Json
+from .._dialects.gemini import GENERATE
+from .._drivers import SYNC, AsyncDriver, Driver
+from .._exchange import PROBE_TIMEOUT, Exchange, Headers
+from .._guard import Guard
+from .._record import Totals
+from .._tap import Tap
+from .gemini_caches import StoredCaches
+from .patch import PLACEHOLDER, Patch, address, provider_of, with_placeholder
+
+_collected: ContextVar[Totals | None] = ContextVar("cachewrap.collected", default=None)
+_PROMPT_FIELDS = {"contents", "systemInstruction", "system_instruction", "tools", "cachedContent", "cached_content"}
+
+
+def identify(exchange: Exchange, api: Any) -> None:
+    url, own = api._http_options.base_url or "", "vertex" if api.vertexai else "gemini"
+    exchange.provider = provider_of(url, own, only=bool(api.vertexai))
+    exchange.address = address(url, api.api_key, api.project, api.location)
+
+
+class Generate(Exchange):
+    dialect = GENERATE
+    maker_priced = True
+
+    def __init__(
+        self,
+        api: Any,
+        caches: StoredCaches,
+        driver: Driver,
+        original: Callable[..., Any],
+        path: str,
+        body: Json,
+        http_options: Any,
+    ) -> None:
+        self.api, self.caches, self.driver, self.original = api, caches, driver, original
+        self.path, self.given, self.http_options = path, body, http_options
+        self.resource, _, method = path.rpartition(":")
+        self.model, self.stream = self.resource.rpartition("/")[2], method.startswith("stream")
+        settings = [options for options in (http_options, api._http_options) if options]
+        self.timeout = next((options.timeout / 1000 for options in settings if options.timeout), None)
+        # `extra_body` is merged after us, so what it overrides is not ours to plan.
+        overridden = any(not _PROMPT_FIELDS.isdisjoint(options.extra_body or ()) for options in settings)
+        self.body = {} if overridden else body
+        identify(self, api)
+
+    def caches_by_itself(self, call: Call) -> bool:
+        return call.options.stored_caches and bool(call.target.rules.storage_price) and call.options.mode == "on"
+
+    async def send(self, call: Call, body: Json, headers: Headers) -> Any:
+        if self.caches_by_itself(call) and not call.warming:
+            return await self.caches.send(self, call, body)
+        return await self.generate(body)
+
+    async def generate(self, body: Json) -> Any:
+        # A copy, since the SDK removes keys from what it is given.
+        sent = dict(self.given if body is self.body else body)
+        result = await self.driver.result(self.original("post", self.path, sent, self.http_options))
+        if self.stream and self.driver is SYNC:  # this stream sends nothing, and so meets no refusal, until it is read
+            return chain(list(islice(result, 1)), result)
+        return result
+
+    async def probe(self, body: Json, headers: Headers) -> Any:
+        return await self.request("post", f"{self.resource}:generateContent", body)
+
+    async def request(self, method: str, path: str, body: Json, driver: Driver | None = None) -> Any:
+        driver = driver or self.driver
+        once = {"timeout": round(PROBE_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
+        options = (self.http_options or types.HttpOptions()).model_copy(update=once)
+        send = type(self.api).request if driver is SYNC else type(self.api).async_request
+        response = await driver.result(send(self.api, method, path, dict(body), options))
+        return orjson.loads(response.body or "{}")
+
+    def refusal(self, error: Exception) -> tuple[int, str] | None:
+        return (error.code, str(error)) if isinstance(error, errors.APIError) else None
+
+    def follow(self, call: Call, result: Any) -> Any:
+        if totals := _collected.get():
+            totals.add(call.record)
+        if self.stream:
+            return Tap(call, result, lambda *_: None, _decode)
+        call.record.see(_decode(result))
+        return result
+
+
+def _decode(response: Any) -> Json:
+    return orjson.loads(response.body) if response.body and '"usageMetadata"' in response.body else {}
+
+
+async def _generate(driver: Driver, original: Callable[[], Any], streams: bool) -> Any:
+    totals = Totals()
+    collecting = Binding(_collected, totals)
+    with collecting:
+        result = await driver.result(original())
+    if streams:  # it is sent when first read, which may be in another step or thread
+        chunks = collecting.call(partial(Binding(_steps.current, _steps.current.get()).call, lambda: result))
+        result = _linked(chunks, totals) if driver is SYNC else _linked_async(chunks, totals)
+    link(result, totals)
+    return result
+
+
+def _linked(chunks: Any, totals: Totals) -> Iterator[Any]:
+    for chunk in chunks:
+        link(chunk, totals)
+        yield chunk
+
+
+async def _linked_async(chunks: Any, totals: Totals) -> AsyncIterator[Any]:
+    async for chunk in chunks:
+        link(chunk, totals)
+        yield chunk
+
+
+def accepts(client: Any) -> bool:
+    return isinstance(client, genai.Client | genai.client.AsyncClient)
+
+
+def home(client: Any) -> Any:
+    """A client and its `aio` side are wrapped as one."""
+    return client._api_client
+
+
+def install(client: Any, patch: Patch) -> None:
+    api, caches = client._api_client, StoredCaches()
+
+    def request(
+        is_async: bool,
+        original: Callable[..., Any],
+        http_method: str,
+        path: str,
+        request_dict: Json,
+        http_options: Any = None,
+    ) -> Any:
+        is_covered = path.partition("?")[0].endswith((":generateContent", ":streamGenerateContent"))
+        return patch.intercept(
+            lambda driver: (
+                Generate(api, caches, driver, original, path, request_dict, http_options) if is_covered else None
+            ),
+            lambda: original(http_method, path, request_dict, http_options),
+            is_async,
+        )
+
+    def close(is_async: bool, original: Callable[[], Any]) -> Any:
+        async def work(driver: Driver) -> None:
+            await caches.delete_all(driver)
+            await driver.result(original())
+
+        return work(AsyncDriver()) if is_async else SYNC.run(work(SYNC))
+
+    for name in ("request", "request_streamed", "async_request", "async_request_streamed"):
+        wrapper = partial(request, name.startswith("async"))
+        patch.around(api, name, wrapper, takes=("http_method", "path", "request_dict", "http_options"))
+    patch.around(api, "close", partial(close, False))
+    patch.around(api, "aclose", partial(close, True))
+    patch.on_undo.append(lambda: SYNC.run(caches.delete_all(SYNC)))
+    extend(client, patch)
+    add_property(types.GenerateContentResponse)
+
+
+def extend(client: Any, patch: Patch) -> None:
+    """Covers the sides of this client that an earlier `wrap`, given only `client.aio`, did not reach."""
+
+    def generate(is_async: bool, streams: bool, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        driver = AsyncDriver() if is_async else SYNC
+        return driver.run(_generate(driver, partial(original, *args, **kwargs), streams))
+
+    for side in (client, client.aio) if isinstance(client, genai.Client) else (client,):
+        if side.models not in patch.owners:
+            is_async = isinstance(side, genai.client.AsyncClient)
+            patch.around(side.models, "generate_content", partial(generate, is_async, False))
+            patch.around(side.models, "generate_content_stream", partial(generate, is_async, True))
+            _cover_interactions(side, patch, is_async)
+
+
+def _cover_interactions(side: Any, patch: Patch, is_async: bool) -> None:
+    """Their module takes over half a second to import, so that waits until the caller uses it."""
+    existing, api = side._interactions, side._api_client
+
+    def build() -> Any:
+        # Built on a stand-in: holding the client itself would put off the closing that its `__del__` does.
+        resource = existing or kind.interactions.fget(SimpleNamespace(_interactions=None, _api_client=api))
+        with Guard("this version of google-genai's Interactions is not supported, so they are not wrapped"):
+            from . import interactions
+
+            if patch.active:
+                interactions.install(resource, patch, is_async)
+        return resource
+
+    kind = type(side)
+    side._interactions = build() if existing else wrapt.LazyObjectProxy(build)
+
+
+def warm(client: Any, request: Json) -> tuple[Callable[[], Any], bool, bool]:
+    """The SDK call that carries a pre-warm, whether it ends in a placeholder turn, and whether it is async."""
+    is_async = isinstance(client, genai.client.AsyncClient)
+    if request.keys() <= {"model", "contents", "config"}:
+        turns, has_placeholder = with_placeholder(request.get("contents"), PLACEHOLDER)
+        config = types.GenerateContentConfig.model_validate(request.get("config") or {})
+        once = {"automatic_function_calling": types.AutomaticFunctionCallingConfig(disable=True)}  # run no tools
+        request = request | {"contents": turns, "config": config.model_copy(update=once)}
+        return partial(client.models.generate_content, **request), has_placeholder, is_async
+    turns = request.get("input") or PLACEHOLDER
+    return (
+        partial(client.interactions.create, **request | {"input": turns, "stream": False}),
+        not request.get("input"),
+        is_async,
+    )

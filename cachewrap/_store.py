@@ -1,0 +1,51 @@
+"""Where what was learned, and what is in flight, live."""
+
+import os
+from threading import Lock
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from ._core.memory import Memory
+from ._gate import Gate
+
+if TYPE_CHECKING:
+    from ._redis import Fleet
+
+
+class MemoryStore:
+    """Shared by any number of clients, threads and event loops in one process. It holds digests and counts.
+
+    Past about `max_bytes` it forgets what was used longest ago. The default holds some 3,000 live conversations.
+    """
+
+    fleet: "Fleet | None" = None
+
+    def __init__(self, max_bytes: int = 12_000_000) -> None:
+        if not isinstance(max_bytes, int) or max_bytes < 100_000:
+            raise ValueError(f"max_bytes={max_bytes!r} is too small to learn anything. Give at least 100_000.")
+        self._max_bytes = max_bytes
+        self.memory, self.gate, self.lock = Memory(max_bytes), Gate(), Lock()
+        _stores.add(self)
+
+    def clear(self) -> None:
+        """Forgets what this process has learned."""
+        with self.lock:
+            self.memory = Memory(self._max_bytes)
+
+    def _after_fork(self) -> None:
+        if self.lock.locked():  # a thread that the child does not have was half-way through a change
+            self.memory = Memory(self._max_bytes)
+        self.gate, self.lock = Gate(), Lock()
+
+
+_stores: WeakSet[MemoryStore] = WeakSet()
+PROCESS_STORE = MemoryStore()
+
+
+def _after_fork() -> None:
+    for store in _stores:
+        store._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

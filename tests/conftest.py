@@ -1,0 +1,45 @@
+import os
+import time
+import warnings
+
+import pytest
+
+import cachewrap
+from cachewrap import _guard, _store
+from cachewrap.testing import FakeProvider
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.pop("CACHEWRAP_MODE", None)
+
+
+@pytest.fixture(autouse=True)
+def fresh_and_quiet():
+    """Each test starts with nothing learned, and fails on any warning of ours that it did not expect.
+
+    The guards turn our own faults into warnings, so without this a broken stage could pass unnoticed.
+    """
+    _store.PROCESS_STORE.clear()
+    _guard._warned.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", cachewrap.CacheWarning)
+        yield
+    assert [str(warning.message) for warning in caught if warning.category is cachewrap.CacheWarning] == []
+
+
+@pytest.fixture
+def fake():
+    with FakeProvider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def wait(fake, monkeypatch):
+    """Lets seconds pass at once, for cachewrap and the fake provider alike."""
+    real, passed = time.time, [0.0]
+    monkeypatch.setattr(time, "time", lambda: real() + passed[0])
+
+    def advance(seconds):
+        fake.advance(seconds)
+        passed[0] += seconds
+
+    return advance
