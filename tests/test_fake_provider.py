@@ -521,6 +521,14 @@ def test_a_chat_stream_has_no_usage_unless_asked(fake):
     assert all(chunk.choices and chunk.usage is None for chunk in chunks)
 
 
+@pytest.mark.parametrize("asked", [{}, {"stream_options": {"include_usage": True}}])
+def test_a_gateways_claude_stream_ends_with_usage_beside_a_choice(fake, asked):
+    chat = fake.client("openai").chat.completions
+    *rest, last = chat.create(model="anthropic/claude-sonnet-4.6", messages=[user(text(2000))], stream=True, **asked)
+    assert all(chunk.usage is None for chunk in rest)
+    assert (last.usage.prompt_tokens, last.choices[0].finish_reason) == (2000, "stop")
+
+
 def document(kind):
     return {"document": {"format": kind, "name": "d", "source": {"bytes": b"d"}}}
 

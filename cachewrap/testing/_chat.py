@@ -32,7 +32,9 @@ def completions(call: Call) -> Answer:
         )
     choices = [{"index": 0, "finish_reason": None, "delta": delta} for delta in _deltas(parts)]
     chunks: list[Json] = [{"choices": [choice]} for choice in (*choices, {**finish, "delta": {}})]
-    if (body.get("stream_options") or {}).get("include_usage"):
+    if request.model.startswith("anthropic/claude-"):  # As OpenRouter does: unasked, and beside a choice.
+        chunks.append({"choices": [{**finish, "delta": {"role": "assistant", "content": ""}}], **usage})
+    elif (body.get("stream_options") or {}).get("include_usage"):
         chunks = [*({**chunk, "usage": None} for chunk in chunks), {"choices": [], **usage}]
     return sse([{**head, "object": "chat.completion.chunk", **chunk} for chunk in chunks], done=True)
 
