@@ -177,14 +177,14 @@ class Preparation:
         self.stretches = trail.stretches()
         self.tokens_per_byte = self.endpoint.token_scale / BYTES_PER_TOKEN
         self.planner = planner = Planner(trail, self.stretches, self.tokens_per_byte)
-        self.forecast = forecast = Forecast(self.endpoint, self.route, rules, self.now)
+        lifetimes = rules.choices(options.ttl)
+        self.forecast = forecast = Forecast(self.endpoint, self.route, trail, lifetimes, kept_alive)
         self.continued = memory.index.get(self._alias(self.previous_id)) if self.previous_id else None
         if self.continued:
             forecast.credit(self.continued, 0, self.continued.end)
-        elif self.previous_id is None:
-            forecast.learn(trail)
+        elif self.previous_id is None and warm is None:
+            forecast.learn(self.stretches)
 
-        lifetimes = rules.choices(options.ttl)
         self.steers = rules.caching == "markers" and self.barred < Barred.ALL_BUT_SCOPE
         if not self.steers:
             self.result = planner.leave()
@@ -194,11 +194,7 @@ class Preparation:
             self.result = planner.warm(self._stable_end(prompt.starts[len(prompt.draft.rows) - warm]), lifetimes[0])
         else:
             at_least = prompt.end if self.dialect.opens_thread(self.given.given) else 0
-            self.result = planner.choose(
-                lambda *stretch: forecast.outlook(*stretch, lifetimes, kept_alive), lifetimes, at_least
-            )
-        if self.previous_id is None and warm is None:
-            forecast.expect(self.stretches)
+            self.result = planner.choose(forecast.outlook, lifetimes, at_least)
         self._remember(memory)
 
     def _stable_end(self, stop: int) -> int:

@@ -1,4 +1,8 @@
-"""Learns from each request, and turns what was learned into the expected cost of each way to send a stretch."""
+"""Learns from each request, and turns what was learned into the expected cost of each way to send a stretch.
+
+A stretch's class is a label such as `opens/0:7`: the request's situation, the blocks from its end, and after the colon
+its size. Odds are kept for the endpoint without the size and for the route with it; each is the other's prior.
+"""
 
 from typing import NamedTuple
 
@@ -25,8 +29,9 @@ PRIORS = {
 LATE_PRIOR = 0.02
 # How many sightings the next more general estimate is worth, and how many outcomes each level remembers.
 ENDPOINT_STRENGTH, ROUTE_STRENGTH = 2.0, 4.0
-ENDPOINT_MEMORY, ROUTE_MEMORY = 200.0, 50.0
-PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH = 4.0, 20.0
+ENDPOINT_MEMORY, ROUTE_MEMORY = 400.0, 100.0
+# The lifetime turns on the ratio of two rare events, a pause and a conversation's end, so both need the same, stronger prior.
+PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH = 10.0, 60.0
 STRAY_HALF_LIFE = 1800.0
 
 
@@ -37,84 +42,133 @@ class Outlook(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, endpoint: Endpoint, route: Route, rules: Rules, now: float) -> None:
-        self.endpoint, self.route, self.rules, self.now = endpoint, route, rules, now
-        self._levels = ((endpoint, ENDPOINT_MEMORY), (route, ROUTE_MEMORY))
+    def __init__(self, endpoint: Endpoint, route: Route, trail: Trail, lifetimes: list[int], kept_alive: bool) -> None:
+        self.endpoint, self.route, self.trail, self.lifetimes, self.kept_alive = (
+            endpoint,
+            route,
+            trail,
+            lifetimes,
+            kept_alive,
+        )
+        self.rules: Rules = trail.prompt.rules
+        self.now = trail.now
+        self._later: dict[tuple[str, int], dict[int, float]] = {}
 
-    def learn(self, trail: Trail) -> None:
-        """Credits earlier requests with what this one sends again."""
+    # Learning
+
+    def learn(self, stretches: list[Stretch]) -> None:
+        """Credits earlier requests with what this one sends again, and counts its own stretches as sent."""
+        trail, endpoint, route = self.trail, self.endpoint, self.route
         for visit, start, stop in trail.visitors:
-            # A stray's history was kept warm elsewhere, so its gap says nothing about pauses.
-            self.credit(visit, start, stop, timed=trail.situation != "strays")
+            self.credit(visit, start, stop)
         if trail.situation != "opens":
-            self.route.unseen += ((trail.situation == "strays") - self.route.unseen) / 10
+            route.unseen += ((trail.situation == "strays") - route.unseen) / 10
+        endpoint.calls += 1
+        route.calls += 1
+        for _, _, label in stretches:
+            odds.sent(endpoint.returns, label.partition(":")[0], self.now, ENDPOINT_MEMORY)
+            odds.sent(route.returns, label, self.now, ROUTE_MEMORY)
 
-    def credit(self, visit: Visit, start: int, stop: int, timed: bool = True) -> None:
-        gap, sizes, rules = max(self.now - visit.time, 0.0), visit.sizes, self.rules
-        if gap > max(rules.choices("auto")[-1], *(lifetime for _, lifetime, _ in visit.entries), 0):
+    def credit(self, visit: Visit, start: int, stop: int) -> None:
+        now, sizes, endpoint = self.now, visit.sizes, self.endpoint
+        if (gap := max(now - visit.time, 0.0)) > max(self.rules.horizon, self.lifetimes[-1]):
             return
-        levels = self._levels if visit.route == self.route.key else self._levels[:1]
+        route = self.route if visit.route == self.route.key else None
         begin = 0
         for end, _, label in visit.stretches:
             if (overlap := sizes[min(end, stop)] - sizes[max(begin, start)]) > 0:
-                for habits, _ in levels:
-                    odds.returned(habits.returns, label, self.now, gap, overlap / (sizes[end] - sizes[begin]))
+                share = overlap / (sizes[end] - sizes[begin])
+                odds.returned(endpoint.returns, label.partition(":")[0], now, gap, share)
+                if route:
+                    odds.returned(route.returns, label, now, gap, share)
             begin = end
-        sections = ["head"] * (start < visit.head_end) + ["turns"] * (stop > visit.head_end)
-        for section in sections if timed else ():
-            for habits, memory in levels:
-                odds.paused(habits.pauses, section, gap, gap > rules.default_lifetime, memory * 2)
-
-    def expect(self, stretches: list[Stretch]) -> None:
-        """Counts this request's own stretches as sent."""
-        for habits, memory in self._levels:
-            habits.calls += 1
-            for _, _, label in stretches:
-                odds.sent(habits.returns, label, self.now, memory)
+        if self.trail.situation == "strays":  # its history was kept warm elsewhere, so its gap is no pause
+            return
+        late = gap > self.rules.default_lifetime
+        for section in ["head"] * (start < visit.head_end) + ["turns"] * (stop > visit.head_end):
+            odds.paused(endpoint.pauses, section, gap, late, ENDPOINT_MEMORY)
+            if route:
+                odds.paused(route.pauses, section, gap, late, ROUTE_MEMORY)
 
     def count_stray(self, written: bool, read: bool) -> None:
-        at, tries, hits = self.route.strays
-        keep = min(0.5 ** (max(self.now - at, 0) / STRAY_HALF_LIFE), ROUTE_MEMORY / (tries + 1))
+        tries, hits = self._strays()
+        keep = min(1.0, ROUTE_MEMORY / (tries + 1))
         self.route.strays = [self.now, tries * keep + (written or read), hits * keep + read]
 
-    def outlook(self, label: str, in_head: bool, lifetimes: list[int], kept_alive: bool) -> Outlook:
-        """Prices a token as a chain: its next use follows its own class, every later one the familiar class."""
-        rules, section = self.rules, "head" if in_head else "turns"
-        late = odds.late_share(self.endpoint.pauses, section, LATE_PRIOR, PAUSE_STRENGTH)
-        late = odds.late_share(self.route.pauses, section, late, ROUTE_PAUSE_STRENGTH)
-        first, later = (
-            self._chance(label, late, in_head),
-            min(self._chance(f"{section}/{FAMILIAR}", late, in_head), 0.98),
-        )
-        pings = odds.late_gap(self.route.pauses, section) / rules.default_lifetime if kept_alive else 0.0
+    def _strays(self) -> tuple[float, float]:
+        at, tries, hits = self.route.strays
+        keep: float = 0.5 ** (max(self.now - at, 0) / STRAY_HALF_LIFE)  # forgetting is what makes us try again
+        return tries * keep, hits * keep
 
-        def uses(lifetime: int) -> tuple[float, float]:
-            """For a use that comes: the chance that the entry has lapsed, and the price of reading it."""
-            if lifetime > rules.default_lifetime:
-                return 0.0, rules.read
-            return (0.0, rules.read * (1 + late * pings)) if kept_alive else (late, rules.read)
+    # Forecasting
 
-        afresh = 1 / (1 - later)  # the best cost of familiar text that is not in the cache
-        for lifetime in lifetimes:
-            lapse, read = uses(lifetime)
-            hit = later * (1 - lapse)
-            afresh = min(afresh, (rules.premiums[lifetime] * (1 - hit) + hit * read) / (1 - later))
-        costs = {0: 1 + first * afresh}
-        for lifetime in lifetimes:
-            lapse, read = uses(lifetime)
-            per_use = ((1 - lapse) * read + lapse * afresh) / (1 - later * (1 - lapse))
-            costs[lifetime] = rules.premiums[lifetime] + first * per_use
-        return Outlook(first, costs)
+    def outlook(self, stretch: Stretch) -> Outlook:
+        """A token's next use follows its own class; each later one, the class of text sent that often."""
+        end, times, label = stretch
+        section = "head" if end <= self.trail.prompt.head_end else "turns"
+        late = self._late_share(section)
+        chance = self._chance(label, late)
+        return Outlook(chance, self._costs(chance, late, section, self._from_use(section, min(times + 1, FAMILIAR))))
 
-    def _chance(self, label: str, late: float, in_head: bool) -> float:
-        route, now = self.route, self.now
-        kind, _, from_end = label.partition("/")
-        at, tries, hits = route.strays
-        keep: float = 0.5 ** (max(now - at, 0) / STRAY_HALF_LIFE)
-        elsewhere = (hits * keep + PRIORS["strays"] * 4) / (tries * keep + 4)
+    def _from_use(self, section: str, times: int) -> dict[int, float]:
+        """The cost of a token from its use for that many times onwards: when cached, by lifetime; when not, under 0."""
+        if found := self._later.get((section, times)):
+            return found
+        late = self._late_share(section)
+        chance = min(self._chance(f"{section}/{times}", late), 0.98)
+        if times < FAMILIAR:
+            costs = self._costs(chance, late, section, self._from_use(section, times + 1))
+            found = {
+                lifetime: costs[lifetime] - self.rules.premiums[lifetime] + self._read(lifetime, late, section)[1]
+                for lifetime in self.lifetimes
+            }
+            found[0] = min(costs.values())
+        else:  # the same state follows itself, which has a closed form
+            reads = {lifetime: self._read(lifetime, late, section) for lifetime in self.lifetimes}
+            hits = {lifetime: chance * (1 - lapse) for lifetime, (lapse, _) in reads.items()}
+            afresh = min(
+                1.0, *(self.rules.premiums[life] * (1 - hit) + hit * reads[life][1] for life, hit in hits.items())
+            ) / (1 - chance)
+            found = {life: (reads[life][1] + (chance - hit) * afresh) / (1 - hit) for life, hit in hits.items()}
+            found[0] = afresh
+        self._later[section, times] = found
+        return found
+
+    def _costs(self, chance: float, late: float, section: str, later: dict[int, float]) -> dict[int, float]:
+        costs = {0: 1 + chance * later[0]}
+        for lifetime in self.lifetimes:
+            lapse, _ = self._read(lifetime, late, section)
+            costs[lifetime] = self.rules.premiums[lifetime] + chance * (
+                lapse * later[0] + (1 - lapse) * later[lifetime]
+            )
+        return costs
+
+    def _read(self, lifetime: int, late: float, section: str) -> tuple[float, float]:
+        """For a use that comes: the chance that the entry has lapsed, and the price of reading it if not."""
+        rules = self.rules
+        if lifetime > rules.default_lifetime:
+            return 0.0, rules.read
+        if self.kept_alive:
+            return 0.0, rules.read * (1 + late * odds.late_gap(self.route.pauses, section) / lifetime)
+        return late, rules.read
+
+    def _late_share(self, section: str) -> float:
+        overall = odds.late_share(self.endpoint.pauses, section, LATE_PRIOR, PAUSE_STRENGTH)
+        return odds.late_share(self.route.pauses, section, overall, ROUTE_PAUSE_STRENGTH)
+
+    def _chance(self, label: str, late: float) -> float:
+        general = label.partition(":")[0]
+        kind, _, from_end = general.partition("/")
+        tries, hits = self._strays()
+        elsewhere = (hits + PRIORS["strays"] * ROUTE_STRENGTH) / (tries + ROUTE_STRENGTH)
         if kind == "strays":
             return elsewhere
         prior = PRIORS[kind] * (0.9 if from_end == "0" else 1)
-        chance = odds.chance(self.endpoint.returns, label, now, late, prior, ENDPOINT_STRENGTH)
-        chance = odds.chance(route.returns, label, now, late, chance, ROUTE_STRENGTH)
-        return chance if in_head else chance + (1 - chance) * route.unseen * elsewhere
+        strengths = (
+            (PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH)
+            if label.endswith(f"/{FAMILIAR}")
+            else (ENDPOINT_STRENGTH, ROUTE_STRENGTH)
+        )
+        chance = odds.chance(self.endpoint.returns, general, self.now, late, prior, strengths[0])
+        chance = odds.chance(self.route.returns, label, self.now, late, chance, strengths[1])
+        return chance + (1 - chance) * self.route.unseen * elsewhere

@@ -64,10 +64,10 @@ class Planner:
         implicit = self.rules.implicit_marker and (self.implicit_choice or not prompt.markable_at(stop))
         return self._place(dict.fromkeys([stop, *(end for end in behind if end < stop)], lifetime), implicit)
 
-    def choose(self, outlook: Callable[[str, bool], Outlook], lifetimes: list[int], at_least: int) -> Plan:
+    def choose(self, outlook: Callable[[Stretch], Outlook], lifetimes: list[int], at_least: int) -> Plan:
         prompt, trail, sizes = self.prompt, self.trail, self.prompt.sizes
         read, held = trail.entries[-1][:2] if trail.entries else (0, 0)
-        ahead = [(end, outlook(label, end <= prompt.head_end)) for end, _, label in self.stretches if end > read]
+        ahead = [(stretch[0], outlook(stretch)) for stretch in self.stretches if stretch[0] > read]
         # A long-lived entry is lost with a short-lived one before it, unless other traffic keeps that one warm.
         upheld = not read or held >= lifetimes[-1] or (trail.situation == "opens" and self._is_familiar(read))
         longest = lifetimes[-1] if upheld else lifetimes[0]

@@ -55,6 +55,11 @@ class Rules:
     def default_lifetime(self) -> int:
         return min(self.premiums)
 
+    @cached_property
+    def horizon(self) -> int:
+        """The longest lifetime that needs no opting in. A return after that is as good as none."""
+        return self.choices("auto")[-1]
+
     def ttl(self, lifetime: int) -> str:
         return next((ttl for ttl in self.lifetimes if seconds(ttl) == lifetime), f"{lifetime // 60}m")
 

@@ -7,6 +7,8 @@ found gives its exact common prefix by bisection, because a key covers everythin
 from bisect import bisect_left
 from operator import attrgetter
 
+from xxhash import xxh3_64_intdigest as xxh3
+
 from .memory import Entry, Memory, Stretch, Visit
 from .prompt import Prompt
 
@@ -21,7 +23,15 @@ def landmarks(prompt: Prompt) -> list[int]:
     positions = {min(1, end), tools, head, max(end - 1, 0), end}
     for origin, stop in ((tools, head), (head, end)):
         positions.update([origin + step for step in _GRID[: bisect_left(_GRID, stop - origin)]])
-    return [prompt.keys[position] for position in positions if position]
+    return [prompt.keys[position] for position in positions if position] + list(
+        filter(None, [reply_echo(prompt, prompt.reply_end)])
+    )
+
+
+def reply_echo(prompt: Prompt, position: int) -> int:
+    """A digest of the reply that ends here, whatever came before; 0 if it is too short to identify a conversation."""
+    block = prompt.blocks[position - 1] if position else b""
+    return xxh3(block, prompt.keys[0]) if len(block) >= 64 else 0
 
 
 def turning_points(prompt: Prompt) -> list[int]:
@@ -53,29 +63,41 @@ class Trail:
         self.previous: Visit | None = None
         """The same conversation's last request, if this one does not simply extend it."""
         self.dropped = 0
-        self.situation = self._situation(echoed)
+        self.situation = self._situation(echoed, memory)
 
         self.entries: list[Entry] = []
         self.lapsed: list[tuple[Entry, Visit]] = []
         self._inherit_entries()
 
-    def _situation(self, echoed: Visit | None) -> str:
+    def _situation(self, echoed: Visit | None, memory: Memory) -> str:
         prompt, match, parent = self.prompt, self.match, self.parent
-        if match >= prompt.reply_end:
-            return "opens"  # a first turn, or a new question after the same examples
         if match >= prompt.reply_start:
-            return "grows"
+            extends = match < prompt.reply_end or (parent and prompt.reply_end and parent.end == match < prompt.end)
+            return "grows" if extends else "opens"  # a first turn, or a new question after the same examples
         draft = prompt.draft
         earlier_reply = draft.last_reply(prompt.row_of(prompt.reply_start + 1))
         one_turn_on = not earlier_reply or prompt.starts[earlier_reply.start] < match
         if echoed is None and parent and match > prompt.head_end and (one_turn_on or parent.end == prompt.reply_start):
             echoed = parent
         if echoed is None:
+            echoed = self._by_earlier_reply(earlier_reply, memory)
+        if echoed is None:
             return "strays"  # its previous turn went through another worker, or has been forgotten
         self.previous, self.dropped = echoed, max(echoed.end - match, 0)
         if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings:
             return "restarts"
         return "advances" if match > echoed.match else "sticks" if match == echoed.match else "restarts"
+
+    def _by_earlier_reply(self, reply: range, memory: Memory) -> Visit | None:
+        """A request whose last reply this one holds too, but behind a prefix that has changed."""
+        prompt = self.prompt
+        for _ in range(4):
+            if not reply or (position := prompt.starts[reply.stop]) <= self.match:
+                break
+            if visit := memory.index.get(reply_echo(prompt, position)):
+                return visit
+            reply = prompt.draft.last_reply(reply.start)
+        return None
 
     def _inherit_entries(self) -> None:
         anywhere = self.prompt.rules.caching == "automatic"
@@ -112,11 +134,13 @@ class Trail:
         for position in sorted({prompt.tools_end, head - 2, head - 1, head, *last_few, end}):
             if position <= match or (position < prompt.tools_end):
                 continue
-            if position <= head:
+            if position <= head and self.situation != "strays":
                 label = f"changed/{min(head - position, 2)}" if match else "cold"
             else:
                 left_last_time = self.situation == "advances" and end - position < self.dropped
                 label = f"{'trails' if left_last_time else self.situation}/{min(end - position, 2)}"
+                if self.situation == "opens":
+                    label += f":{(prompt.sizes[end] - prompt.sizes[match]).bit_length() // 2}"
             stretches.append((position, 1, label))
         return stretches
 
