@@ -249,4 +249,4 @@ def row(*cells: object) -> None:
 def heading(title: str, *columns: str) -> None:
     print(f"\n### {title}\n")
     row(*columns)
-    print("|---" * len(columns) + "|")
+    print("|---" * len(columns) + "|", flush=True)
