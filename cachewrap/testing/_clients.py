@@ -10,6 +10,7 @@ ClientKind = Literal[
 ]
 
 _KEY = "fake-key"
+_REGION = "us-east-1"
 
 
 def make_client(kind: ClientKind, url: str, options: dict[str, Any]) -> Any:
@@ -28,6 +29,17 @@ def make_client(kind: ClientKind, url: str, options: dict[str, Any]) -> Any:
     import anthropic
 
     return (anthropic.Anthropic if sdk == kind else anthropic.AsyncAnthropic)(**options)
+
+
+def environment(url: str) -> dict[str, str]:
+    keys = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GOOGLE_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    urls = ("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+    return {
+        **dict.fromkeys(keys, _KEY),
+        **dict.fromkeys(urls, url),
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "AWS_DEFAULT_REGION": _REGION,
+    }
 
 
 def _google(url: str, options: dict[str, Any], *, vertex: bool) -> Any:
@@ -61,5 +73,5 @@ def _bedrock(url: str, options: dict[str, Any], *, asynchronous: bool) -> Any:
     config = Config(retries={"total_max_attempts": 1}, defaults_mode="legacy", max_pool_connections=1024)
     if given := options.get("config"):
         config = config.merge(given)
-    defaults = {"region_name": "us-east-1", "aws_access_key_id": _KEY, "aws_secret_access_key": _KEY}
+    defaults = {"region_name": _REGION, "aws_access_key_id": _KEY, "aws_secret_access_key": _KEY}
     return create("bedrock-runtime", **{"endpoint_url": url, **defaults, **options, "config": config})

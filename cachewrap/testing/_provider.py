@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from .._rules import stand_ins
 from ._call import Account, Call, Cue, When, take
-from ._clients import ClientKind, make_client
+from ._clients import ClientKind, environment, make_client
 from ._routes import Route, credential, receive
 from ._server import Connection, Server
 from ._wire import Answer, Json, Received, Refusal
@@ -79,6 +79,11 @@ class FakeProvider:
     def url(self) -> str:
         """The base URL for any client. A path may be added to it."""
         return "http://{}:{}".format(*self._running.address)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that point each SDK's default client here, with dummy credentials."""
+        return environment(self.url)
 
     @property
     def stored_caches(self) -> dict[str, Json]:
