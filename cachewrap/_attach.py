@@ -35,15 +35,26 @@ def link(target: object, source: Source) -> None:
     entry.key = key
 
 
+def is_linked(target: object) -> bool:
+    return id(target) in _linked
+
+
+def link_response(response: Any, source: Source) -> None:
+    """botocore's responses are dicts, whose metadata stays the same object in a shallow copy."""
+    if isinstance(response, dict):
+        anchor(response.get("ResponseMetadata", response), source)
+    else:
+        link(response, source)
+
+
 def _unlink(entry: _Link) -> None:
     _linked.pop(entry.key, None)
 
 
 def anchor(value: object, source: Source) -> None:
-    """The same for a string or a dict, which cannot be referred to weakly: it is kept until only we hold it.
+    """`link` for a string or a dict, which cannot be referred to weakly: it is kept until only we hold it.
 
-    The SDKs' stream helpers rebuild their final message but keep the very string object of its id. Anchoring that
-    object reaches the rebuilt message, and is not misled when two responses have equal ids.
+    So the source must not hold the value, or neither is ever freed.
     """
     global _sweep_at
     _anchored[id(value)] = (value, source)
@@ -58,11 +69,17 @@ _probe = (object(),)
 _ONLY_OURS = sys.getrefcount(_probe[0])
 
 
-def anchor_id(model: Any, source: Source) -> None:
+def anchor_id(model: Any, source: Source) -> bool:
+    """Ties stats to the very string object of a response's id, if it has one, once the source has seen the response.
+
+    The SDKs' stream helpers rebuild their final message but keep that object, and equal ids cannot be confused.
+    """
     holder = getattr(model, "__dict__", {})
-    if type(name := holder.get("id")) is str and len(name) > 1:
-        holder["id"] = name = name[:1] + name[1:]  # a parser may share one object among equal strings
-        anchor(name, source)
+    if type(name := holder.get("id")) is not str or len(name) < 2:
+        return False
+    holder["id"] = name = name[:1] + name[1:]  # an object that no parser's cache and no record shares
+    anchor(name, source)
+    return True
 
 
 def stats(x: object) -> CacheStats:

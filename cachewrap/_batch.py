@@ -1,22 +1,23 @@
 """Marks what the requests of one batch share with each other."""
 
 from collections import Counter
-from collections.abc import Callable
 
 from ._core.dialect import Json
 from ._core.draft import Draft
 from ._core.memory import Memory
 from ._core.plan import Planner
 from ._core.prompt import BYTES_PER_TOKEN, Prompt, digest
-from ._core.rules import Rules
 from ._core.trail import Trail
 from ._dialects.messages import MESSAGES
 from ._options import Options
+from ._rules import rules_for
 
 
-def mark_batch(bodies: list[Json], rules_of: Callable[[str], Rules], options: Options) -> list[Json]:
+def mark_batch(bodies: list[Json], provider: str, options: Options) -> list[Json]:
     def read(body: Json) -> Prompt:
-        return Prompt(Draft(MESSAGES, body), rules_of(body["model"]), digest(body["model"]))
+        model = options.hinted_model(body["model"]) or body["model"]
+        rules = rules_for(options.provider or provider, MESSAGES.name, model, options.rules)
+        return Prompt(Draft(MESSAGES, body), rules, digest(body["model"]))
 
     def mark(body: Json) -> Json:
         prompt = read(body)
@@ -26,5 +27,6 @@ def mark_batch(bodies: list[Json], rules_of: Callable[[str], Rules], options: Op
         plan = Planner(trail, trail.stretches(), 1 / BYTES_PER_TOKEN).warm(stop, prompt.rules.choices(options.ttl)[0])
         return prompt.mark(plan.markers).body(keep_strings=False)
 
+    # Each prompt is read twice, since a batch is too large for all of them to be kept.
     senders = Counter(key for body in bodies for key in read(body).keys)
     return list(map(mark, bodies))

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import ContextVar
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, Self
 
 
 class Binding:
@@ -12,28 +12,24 @@ class Binding:
     def __init__(self, variable: ContextVar[Any], value: Any) -> None:
         self._variable, self._value = variable, value
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._outer = self._variable.get()
         self._variable.set(self._value)
+        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._value = self._variable.get()
         self._variable.set(self._outer)  # not a token, which would raise if a coroutine is closed in another context
 
-    def call(self, function: Callable[[], Any], end: Callable[[], None] = lambda: None) -> Any:
-        """Runs a function, and the coroutine or generator that it returns, within the binding; then calls `end`.
+    def extend(self, result: Any, end: Callable[[], None] = lambda: None) -> Any:
+        """Takes what a function returned, and runs it within the binding if it has yet to run; then calls `end`.
 
-        The result decides, since other decorators hide what kind of function it is.
+        The result decides, since other decorators hide what kind of function it came from.
         """
-        rest = None
-        try:
-            with self:
-                result = function()
-            rest = _CONTINUATIONS.get(type(result))
-            return rest(self, result, end) if rest else result
-        finally:
-            if not rest:
-                end()
+        if rest := _CONTINUATIONS.get(type(result)):
+            return rest(self, result, end)
+        end()
+        return result
 
 
 async def _await(binding: Binding, coroutine: Awaitable[Any], end: Callable[[], None]) -> Any:

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args, get_origin, get_type_hints
 
@@ -15,15 +17,15 @@ from ._stats import CacheStats
 from ._store import PROCESS_STORE, MemoryStore
 
 Mode = Literal["on", "observe", "off"]
+Lifetime = Literal["auto", "5m", "30m", "1h", "12h"]
 Hook = Callable[[CacheStats], object]
 Pattern = str | re.Pattern[str]
-LIFETIMES = ("auto", "5m", "30m", "1h", "12h")
 PRICES = ("input", "output", "read", "write", "write_1h", "write_12h", "storage")
 
 
 class Given(TypedDict, total=False):
     mode: Mode
-    ttl: Literal["auto", "5m", "30m", "1h", "12h"]
+    ttl: Lifetime
     reorder: bool | Literal["anywhere"]
     volatile: Pattern | Iterable[Pattern] | None
     hold: float
@@ -111,9 +113,9 @@ def _hold(name: str, value: Any) -> float:
 
 
 def _several(value: Any) -> list[Any]:
-    return (
-        [] if value is None else [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-    )
+    if value is None:
+        return []
+    return [value] if isinstance(value, str | bytes) or callable(value) or not isinstance(value, Iterable) else [*value]
 
 
 def _pattern(name: str, value: Any) -> re.Pattern[str]:
@@ -147,10 +149,15 @@ def _store(name: str, value: Any) -> MemoryStore:
 
 
 def _text(name: str, value: Any) -> Any:
-    names = value.values() if name == "model" and isinstance(value, Mapping) else [value]
-    if value is not None and not all(isinstance(one, str) for one in names):
+    if not isinstance(value, str | None):
         raise TypeError(f"{name} takes a string, not {type(value).__name__}. Convert it with str().")
     return value
+
+
+def _model(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_text(name, sent): _text(name, behind) for sent, behind in value.items()}
+    return _text(name, value)
 
 
 def _provider(name: str, value: Any) -> Any:
@@ -160,15 +167,16 @@ def _provider(name: str, value: Any) -> Any:
 def _by_model(name: str, value: Any, example: str, valid: list[str], fits: Callable[[str, Any], bool]) -> Any:
     if value is None:
         return None
-    if not isinstance(value, Mapping) or not all(isinstance(row, Mapping) for row in value.values()):
-        raise TypeError(f"{name} maps a pattern for the model id to fields, as in {name}={example}.")
+    rows = value.items() if isinstance(value, Mapping) else [(None, None)]
+    if not all(isinstance(pattern, str) and isinstance(row, Mapping) for pattern, row in rows):
+        raise TypeError(f"{name} maps a string pattern for the model id to fields, as in {name}={example}.")
     for pattern, row in value.items():
         _pattern(name, pattern)
         _known(f"field of {name}", row, valid)
         for field, setting in row.items():
             if not fits(field, setting):
                 raise ValueError(f"{name}[{pattern!r}][{field!r}]={setting!r} is not valid. See docs/reference.md.")
-    return {pattern: dict(row) for pattern, row in value.items()}
+    return {pattern: deepcopy(dict(row)) for pattern, row in value.items()}
 
 
 def _fits_rule(field: str, value: Any) -> bool:
@@ -177,7 +185,7 @@ def _fits_rule(field: str, value: Any) -> bool:
         rows = value.items() if isinstance(value, dict) else ()
         return bool(rows) and all(re.fullmatch(r"[1-9]\d*[smh]", str(ttl)) and _is_amount(cost) for ttl, cost in rows)
     if field == "resets":
-        return isinstance(value, dict) and set(value.values()) <= {"tools", "system", "messages"}
+        return isinstance(value, dict) and all(lost in ("tools", "system", "messages") for lost in value.values())
     if get_origin(kind) is Literal:
         return value in get_args(kind)
     return _is_amount(value) and (kind is float or type(value) is int) if kind in (int, float) else type(value) is kind
@@ -193,8 +201,6 @@ def _prices(name: str, value: Any) -> Any:
 
 
 def _hooks(name: str, value: Any) -> tuple[Hook, ...]:
-    from inspect import iscoroutinefunction
-
     hooks = tuple(_several(value))
     if not all(callable(hook) and not iscoroutinefunction(hook) for hook in hooks):
         raise TypeError("on_call takes a plain function of one CacheStats, or a list of them; none may be async.")
@@ -215,7 +221,7 @@ def _log(name: str, value: Any) -> str | None:
 _switch = _one_of(True, False)
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "mode": _one_of(*get_args(Mode)),
-    "ttl": _one_of(*LIFETIMES),
+    "ttl": _one_of(*get_args(Lifetime)),
     "reorder": _one_of(True, False, "anywhere"),
     "volatile": _volatile,
     "hold": _hold,
@@ -223,7 +229,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "stored_caches": _switch,
     "store": _store,
     "scope": _text,
-    "model": _text,
+    "model": _model,
     "provider": _provider,
     "rules": _rules,
     "prices": _prices,

@@ -6,13 +6,13 @@ from typing import Any
 
 from . import _steps
 from ._attach import link, stats
-from ._call import Warming, warming
 from ._context import Binding
-from ._drivers import SYNC, AsyncDriver, Driver
+from ._drivers import Driver
 from ._options import environment_mode
+from ._seams.patch import drive
 from ._stats import NOTHING, CacheStats
 from ._steps import Step
-from ._wrap import patch_of, seam_for
+from ._wrap import seam_for
 
 
 class KeptWarm(CacheStats, AbstractContextManager["KeptWarm"]):
@@ -35,9 +35,9 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
     more. With `keep_alive=True` the result is a `KeptWarm`, and the prefix is renewed until that is closed.
     Unless the mode is "on", nothing is sent.
     """
-    if not (patch := patch_of(client)):
+    seam = seam_for(client)
+    if not (patch := seam.patch_of(client)):
         raise TypeError("prewarm needs a wrapped client, so that it warms what will be sent. Call wrap(client) first.")
-    send, has_placeholder, is_async = seam_for(client).warm(client, request)
     outer = _steps.current.get()
     mode = environment_mode() or (outer.options(patch.options) if outer else patch.options).mode
 
@@ -45,8 +45,8 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
         step = Step(None, {"keep_alive": True}).begin(outer) if keep_alive else outer
         result = NOTHING
         if mode == "on":
-            with Binding(warming, Warming(has_placeholder)), Binding(_steps.current, step):
-                result = stats(await driver.result(send()))
+            with Binding(_steps.current, step):
+                result = stats(await seam.warm(client, request, driver))
         if not keep_alive or not step:
             return result
         kept = KeptWarm(**vars(result))
@@ -54,7 +54,4 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
         link(kept, step.totals[0])
         return kept
 
-    async def later() -> CacheStats:
-        return await work(AsyncDriver())
-
-    return later() if is_async else SYNC.run(work(SYNC))
+    return drive(seam.is_async(client), work)

@@ -19,6 +19,12 @@ _LISTED = {
 }
 
 
+class Bill(NamedTuple):
+    cost: float
+    uncached: float
+    """What the same tokens would cost with no caching."""
+
+
 class Tariff(NamedTuple):
     """Everything that selects a price but the size of the prompt."""
 
@@ -31,6 +37,11 @@ class Tariff(NamedTuple):
     when: float
     context: tuple[tuple[str, str], ...] = ()
 
+    def on_terms(self, reported: Mapping[str, object]) -> "Tariff":
+        """With the service tier or speed that a response says it was billed at."""
+        terms = tuple((name, value.lower()) for name, value in reported.items() if isinstance(value, str))
+        return self._replace(context=self.context + terms)
+
     def rates(self, prompt_tokens: int) -> dict[str, float] | None:
         """Dollars per token of each kind. The length tier is chosen by the whole prompt and applies to all."""
         listed = _listed(self.sellers, self.models, self.context, int(self.when // 60))
@@ -38,7 +49,7 @@ class Tariff(NamedTuple):
             name: next(price for start, price in reversed(tiers) if prompt_tokens > start)
             for name, tiers in listed.items()
         }
-        changed = matching(self.overrides, self.models[0])
+        changed = matching(self.overrides, *self.models)
         if "input" in changed and rates.get("input"):  # a negotiated price keeps the cache's ratios
             ratio = changed["input"] / rates["input"]
             rates = {name: price if name == "output" else price * ratio for name, price in rates.items()}
@@ -54,9 +65,19 @@ class Tariff(NamedTuple):
         rates.setdefault("storage", self.rules.storage_price)
         return {name: price / MILLION for name, price in rates.items()}
 
+    def bill(self, usage: Usage, rates: Mapping[str, float]) -> Bill | None:
+        """At these rates, but for the shares that other models served, which go at theirs."""
+        total = _bill(usage, rates)
+        for model, share in usage.other_models:
+            own_rates = rates if model in self.models else self._replace(models=(model,)).rates(share.total or 0)
+            own, counted = own_rates and _bill(share, own_rates), _bill(share, rates)
+            if not (total and own and counted):
+                return None
+            total = Bill(total.cost + own.cost - counted.cost, total.uncached + own.uncached - counted.uncached)
+        return total
 
-def bill(usage: Usage, rates: Mapping[str, float]) -> tuple[float, float] | None:
-    """The cost, and what the same tokens would cost with no caching."""
+
+def _bill(usage: Usage, rates: Mapping[str, float]) -> Bill | None:
     if usage.total is None or (usage.output and "output" not in rates):
         return None
     read, written = usage.read or 0, usage.written or 0
@@ -64,7 +85,7 @@ def bill(usage: Usage, rates: Mapping[str, float]) -> tuple[float, float] | None
     writes = sum(tokens * rates.get(f"write_{ttl}", rates["write"]) for ttl, tokens in usage.by_ttl.items())
     writes += (written - sum(usage.by_ttl.values())) * rates["write"]
     cost = (usage.total - read - written) * rates["input"] + read * rates["read"] + writes
-    return cost + output, usage.total * rates["input"] + output
+    return Bill(cost + output, usage.total * rates["input"] + output)
 
 
 @lru_cache(256)

@@ -5,8 +5,11 @@ from threading import Lock
 from typing import Any
 
 from ._core.dialect import Dialect, Json, Usage, fields
-from ._prices import Tariff, bill
+from ._guard import Guard
+from ._prices import Tariff
 from ._stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
+
+_PRICING = Guard("pricing a call failed, so its cost is unknown")
 
 
 @dataclass(slots=True, eq=False)
@@ -22,8 +25,11 @@ class Record:
     counters: Json = field(default_factory=dict)
     reported: Usage = field(default_factory=Usage)
     """Counters from outside the body, which stand in until it has any."""
+    earlier: Usage | None = None
+    """The counters of the finished passes of a response that the SDK continues by itself."""
     response_id: str | None = None
     verdict: str | None = None
+    tier: object = None
     written_for: str | None = None
     """The lifetime that was asked for, where the provider does not say which it billed."""
     held: float = 0.0
@@ -44,24 +50,27 @@ class Record:
             return False
         # Streams repeat running totals, and a later event may leave out what an earlier one had.
         self.counters.update({name: value for name, value in fields(counters).items() if value is not None})
-        about = fields(envelope)
-        self.response_id = about.get("id") or self.response_id
+        if dialect.is_interim(envelope):
+            self.earlier, self.counters = self.usage(), {}
+        about, tariff = fields(envelope), self.tariff
+        if type(name := about.get("id")) is str:
+            self.response_id = name
         self.verdict = dialect.diagnosis(envelope) or self.verdict
-        model, tier = about.get("model"), about.get("service_tier")
-        if type(model) is str and model not in self.tariff.models:
-            known = self.tariff.models
-            self.tariff = self.tariff._replace(
-                models=(model, *known) if self.trusts_reported_model else (*known, model)
-            )
-        if type(tier) is str and not self.tariff.context:
-            self.tariff = self.tariff._replace(context=(("service_tier", tier),))
+        if type(model := about.get("model")) is str and model not in tariff.models:
+            models = (model, *tariff.models) if self.trusts_reported_model else (*tariff.models, model)
+            self.tariff = tariff._replace(models=models)
+        self.tier = about.get("service_tier") or self.tier
         return True
 
     def usage(self) -> Usage:
         try:
-            usage = self.dialect.usage(self.counters) if self.counters else self.reported
+            usage = self.dialect.usage(self.counters)
         except (AttributeError, KeyError, TypeError):  # counters of a shape that no provider documents
-            return self.reported
+            usage = Usage()
+        if usage.total is None and self.reported.total is not None:
+            usage = self.reported
+        if self.earlier:
+            usage.add(self.earlier)
         if usage.written and not usage.by_ttl and self.written_for:
             usage.by_ttl = {self.written_for: usage.written}
         return usage
@@ -71,17 +80,9 @@ class Record:
         if self._final:
             return self._final
         ended, usage = self.ended, self.usage()
-        rates = self.tariff.rates(usage.total) if usage.total is not None else None
-        cost = saved = could_save = None
-        if rates and (billed := self._bill(usage, rates)):
-            cost = billed[0] + self.token_hours * rates["storage"]
-            saved = billed[1] - cost if self.purpose == "call" else -cost
-            if self.would_be and (cheaper := bill(self.would_be, rates)):
-                could_save = cost - cheaper[0]
-        miss = self.miss
-        if miss and rates:
-            paid = rates["input"] if not usage.written else max(rates["input"], rates["write"])
-            miss = replace(miss, cost=miss.tokens * (paid - rates["read"]))
+        priced: Json = {"miss": self.miss}
+        with _PRICING:
+            priced |= self._priced(usage)
         stats = CacheStats(
             input_tokens=usage.total,
             uncached_tokens=None if usage.total is None else usage.total - (usage.read or 0) - (usage.written or 0),
@@ -89,31 +90,39 @@ class Record:
             write_tokens=usage.written,
             output_tokens=usage.output,
             writes_by_ttl=dict(usage.by_ttl),
-            cost=cost,
-            saved=saved,
-            upkeep=0.0 if self.purpose == "call" else cost or 0.0,
-            could_save=could_save,
             held=self.held,
             changes=self.changes,
-            miss=miss,
             partial=self.partial,
             calls=int(self.purpose == "call"),
             purpose=self.purpose,
             prompt=self.prompt,
+            **priced,
             **self.labels,
         )
         self._final = stats if ended else None
         return stats
 
-    def _bill(self, usage: Usage, rates: dict[str, float]) -> tuple[float, float] | None:
-        billed = bill(usage, rates)
-        for model, share in usage.other_models:
-            own_rates = self.tariff._replace(models=(model,)).rates(share.total or 0)
-            own, counted = own_rates and bill(share, own_rates), bill(share, rates)
-            if not (billed and own and counted):
-                return None
-            billed = (billed[0] + own[0] - counted[0], billed[1] + own[1] - counted[1])
-        return billed
+    def _priced(self, usage: Usage) -> Json:
+        """The fields of `CacheStats` that need a price, if one is known."""
+        terms = {"service_tier": self.tier or self.counters.get("serviceTier"), "speed": self.counters.get("speed")}
+        tariff = self.tariff.on_terms(terms)
+        if usage.total is None or not (rates := tariff.rates(usage.total)):
+            return {}
+        priced: Json = {}
+        if miss := self.miss:
+            paid = max(rates["input"], rates["write"]) if usage.written else rates["input"]
+            priced["miss"] = replace(miss, cost=miss.tokens * (paid - rates["read"]))
+        if billed := tariff.bill(usage, rates):
+            cost = billed.cost + self.token_hours * rates["storage"]
+            is_upkeep = self.purpose != "call"
+            priced |= {
+                "cost": cost,
+                "saved": -cost if is_upkeep else billed.uncached - cost,
+                "upkeep": cost * is_upkeep,
+            }
+            if self.would_be and (cheaper := tariff.bill(self.would_be, rates)):
+                priced["could_save"] = cost - cheaper.cost
+        return priced
 
 
 class Totals:
@@ -121,8 +130,8 @@ class Totals:
 
     BATCH = 128
 
-    def __init__(self) -> None:
-        self._sum = NOTHING
+    def __init__(self, while_empty: CacheStats = NOTHING) -> None:
+        self._while_empty, self._sum = while_empty, NOTHING
         self._records: list[Record] = []
         self._fold_at = self.BATCH
         self._lock = Lock()
@@ -137,7 +146,8 @@ class Totals:
     def stats(self) -> CacheStats:
         with self._lock:
             self._fold()
-            return sum((record.stats for record in self._records), self._sum)
+            total = sum((record.stats for record in self._records), self._sum)
+        return self._while_empty if total is NOTHING else total
 
     def _fold(self) -> None:
         running = []

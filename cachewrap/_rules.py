@@ -3,10 +3,12 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from ._core.dialect import without
 from ._core.rules import Rules
 
 _NOT_RULES = ("model", "provider", "api", "source", "date")
@@ -28,29 +30,23 @@ def provider_at(host: str) -> str:
 
 def rules_for(provider: str, api: str, model: str, overrides: Mapping[str, Mapping[str, Any]] | None) -> Rules:
     shipped = _shipped(provider, api, model)
-    changed = matching(overrides, model)
-    return Rules(**_fields(provider, api, model) | changed) if changed else shipped
+    return replace(shipped, **changed) if overrides and (changed := matching(overrides, model)) else shipped
 
 
-def matching(overrides: Mapping[str, Mapping[str, Any]] | None, model: str) -> dict[str, Any]:
-    """The fields of every override whose pattern is found in the model id."""
-    rows = (row for pattern, row in (overrides or {}).items() if re.search(pattern, model, re.IGNORECASE))
-    return {name: value for row in rows for name, value in row.items()}
+def matching(overrides: Mapping[str, Mapping[str, Any]] | None, *names: str) -> dict[str, Any]:
+    """The fields of every override whose pattern is found in one of a model's names."""
+    found: dict[str, Any] = {}
+    for pattern, row in (overrides or {}).items():
+        if any(re.search(pattern, name, re.IGNORECASE) for name in names):
+            found |= row
+    return found
 
 
 @lru_cache(256)
 def _shipped(provider: str, api: str, model: str) -> Rules:
-    return Rules(**_fields(provider, api, model))
-
-
-@lru_cache(256)
-def _fields(provider: str, api: str, model: str) -> dict[str, Any]:
-    return {
-        name: value
-        for row in table()["rows"]
-        if provider in row.get("provider", [provider])
-        and api in row.get("api", [api])
-        and re.search(row.get("model", ""), model.lower())
-        for name, value in row.items()
-        if name not in _NOT_RULES
-    }
+    fields: dict[str, Any] = {}
+    for row in table()["rows"]:
+        fits = provider in row.get("provider", [provider]) and api in row.get("api", [api])
+        if fits and re.search(row.get("model", ""), model.lower()):
+            fields |= without(row, *_NOT_RULES)
+    return Rules(**fields)

@@ -160,6 +160,8 @@ class CacheStats:
 
 NOTHING = CacheStats(cost=0.0, saved=0.0, calls=0, purpose=None)
 """The sum of no calls."""
+UNREPORTED = CacheStats(partial=True)
+"""A call of which nothing is known."""
 
 _SUMMED = (
     *("input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),

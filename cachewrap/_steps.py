@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 import wrapt
 
+from ._attach import is_linked
 from ._context import Binding
 from ._options import Given, Options, checked
 from ._record import Totals
@@ -108,14 +110,31 @@ class Step:
         return decorated  # type: ignore[no-any-return]
 
 
+class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    """wrapt's wrappers refuse to be copied or pickled, which the functions that they stand for allow."""
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        owner = self._self_owner if self._self_instance is None else self._self_instance
+        return getattr, (owner, self.__name__)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        find, where = self.__reduce_ex__(None)
+        return find(*deepcopy(where, memo))
+
+
 class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    __bound_function_wrapper__ = _Method
+
     @property
     def cache_stats(self) -> CacheStats:
         totals: Totals = self._self_totals
         return totals.stats
 
     def __reduce_ex__(self, protocol: object) -> str:
-        return str(self.__wrapped__.__qualname__)  # pickled by name, like the function it stands for
+        return str(self.__wrapped__.__qualname__)
 
     def __copy__(self) -> Self:
         return self
@@ -127,7 +146,16 @@ class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], None]) -> Any:
     def run(wrapped: Any, instance: object, args: Any, kwargs: Any) -> Any:
         step = begin()
-        return Binding(current, step).call(partial(wrapped, *args, **kwargs), partial(end, step))
+        try:
+            with Binding(current, step) as binding:
+                result = wrapped(*args, **kwargs)
+        except BaseException:
+            end(step)
+            raise
+        if is_linked(result):  # a response, even if it is a generator: a stand-in for it would have no stats
+            end(step)
+            return result
+        return binding.extend(result, partial(end, step))
 
     return _Decorated(function, run)
 

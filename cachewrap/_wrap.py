@@ -1,24 +1,25 @@
 """Wraps and unwraps a client."""
 
+from contextlib import suppress
 from importlib import import_module
-from types import ModuleType
 from typing import Any, TypeVar, Unpack
 
 from ._guard import warn_once
 from ._options import Given, Options, checked
 from ._prices import snapshot
 from ._rules import table
-from ._seams.patch import ATTRIBUTE, Patch, SeamChanged
+from ._seams.patch import SeamChanged
+from ._seams.seam import Seam
 
 Client = TypeVar("Client")
 _SEAMS = {"anthropic.": "anthropic", "openai.": "openai", "google.genai.": "gemini", "botocore.": "bedrock"}
 
 
-def seam_for(client: Any) -> ModuleType:
+def seam_for(client: Any) -> Seam:
     modules = [base.__module__ + "." for base in getattr(client.__class__, "__mro__", ())]
     for package, name in _SEAMS.items():
         if any(module.startswith(package) for module in modules):
-            seam = import_module(f"{__package__}._seams.{name}")
+            seam: Seam = import_module(f"{__package__}._seams.{name}").SEAM
             if seam.accepts(client):
                 return seam
     if isinstance(client, type):
@@ -33,16 +34,6 @@ def seam_for(client: Any) -> ModuleType:
     raise TypeError(f"cachewrap does not know {client.__class__.__module__}.{client.__class__.__qualname__}. {fix}")
 
 
-def _home(client: Any, seam: ModuleType) -> Any:
-    """The object that holds a client's patch."""
-    return seam.home(client) if hasattr(seam, "home") else client
-
-
-def patch_of(client: Any) -> Patch | None:
-    patch: Patch | None = vars(_home(client, seam_for(client))).get(ATTRIBUTE)
-    return patch
-
-
 def wrap(client: Client, **options: Unpack[Given]) -> Client:
     """Makes the provider's prompt cache hit for this client's calls, and gives every response `cache_stats`.
 
@@ -53,25 +44,17 @@ def wrap(client: Client, **options: Unpack[Given]) -> Client:
     table()
     if settings.on_call or settings.log or settings.stored_caches:
         snapshot()  # every call will be priced, and the first should not wait for the price list to load
-    patch = Patch(settings)
     try:
-        seam = seam_for(client)
-        if earlier := patch_of(client):
-            patch = earlier
-            patch.options = settings
-            getattr(seam, "extend", lambda *_: None)(client, patch)
-        else:
-            seam.install(client, patch)
-            patch.set(_home(client, seam), ATTRIBUTE, patch)
+        seam_for(client).cover(client, settings)
     except (SeamChanged, ImportError, AttributeError) as error:
-        patch.undo()
-        sdk = type(client).__module__.partition(".")[0]
+        sdk = client.__class__.__module__.partition(".")[0]
         warn_once((sdk, "seam"), f"this version of {sdk} is not supported ({error}), so the client was left unwrapped.")
     return client
 
 
 def unwrap(client: Client) -> Client:
     """Undoes `wrap` for this client. Copies made while it was wrapped stay wrapped."""
-    if patch := patch_of(client):
-        patch.undo()
+    with suppress(ImportError, AttributeError):  # an unsupported version, which was never wrapped
+        if patch := seam_for(client).patch_of(client):
+            patch.undo()
     return client

@@ -178,11 +178,14 @@ class Dialect:
                 ttls.append(marker.get("ttl"))
             part = without(part, self.marker)
         nested = part.get("content")
-        if type(nested) is list and any(type(inner) is dict and self.marker in inner for inner in nested):
-            stripped = [self.unmarked(inner) for inner in nested]
+        if type(nested) is list and any(map(self._may_hold_marker, nested)):
+            stripped = [self.unmarked(inner) if type(inner) is dict else (inner, []) for inner in nested]
             ttls = [ttl for _, found in stripped for ttl in found] + ttls
             part = {**part, "content": [inner for inner, _ in stripped]}
         return part, ttls
+
+    def _may_hold_marker(self, inner: Any) -> bool:
+        return type(inner) is dict and (self.marker in inner or "content" in inner or "source" in inner)
 
     def request_marker(self, body: Json) -> Json | None:
         """The caller's marker on the request as a whole, which lands on the last markable block."""
@@ -232,6 +235,10 @@ class Dialect:
         return True
 
     def is_last(self, event: Any) -> bool:
+        return False
+
+    def is_interim(self, envelope: Any) -> bool:
+        """Whether these counters are those of one pass, and the next pass will count from zero."""
         return False
 
     def is_usage_only(self, event: Any) -> bool:

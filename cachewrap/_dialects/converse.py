@@ -7,6 +7,7 @@ from .._core.rules import Rules
 from .messages import MESSAGES, drops_stale_thinking, smallest_output
 from .openai import CHAT
 
+_METRICS = "amazon-bedrock-invocationMetrics"
 _TOOL_KINDS = ("toolSpec", "toolUse", "toolResult")
 
 
@@ -95,13 +96,27 @@ class Opaque(Converse):
     def rows(self, body: Json) -> list[Json]:
         raise TypeError("this body is not a known prompt format")
 
+    def warm_up(self, body: Json, rules: Rules) -> Json:
+        raise ValueError(
+            "prewarm takes InvokeModel bodies for Claude and Nova only. If one of them is behind this id, "
+            "name it with wrap(client, model=...)."
+        )
+
+    def counters(self, envelope: Any) -> Any:
+        if metrics := dig(envelope, _METRICS):
+            return metrics | {f"{side}Tokens": metrics.get(f"{side}TokenCount") for side in ("input", "output")}
+        return super().counters(envelope)
+
+    def envelope(self, event: Any) -> Any:
+        return event if self.is_last(event) else super().envelope(event)
+
     def usage(self, counters: Json) -> Usage:
         if "prompt_tokens" in counters:
             return CHAT.usage(counters)
-        return MESSAGES.usage(counters) if "input_tokens" in counters else super().usage(counters)
+        return super().usage(counters) if "inputTokens" in counters else MESSAGES.usage(counters)
 
     def is_last(self, event: Any) -> bool:
-        return False
+        return dig(event, _METRICS) is not None
 
 
 CONVERSE, NOVA, OPAQUE = Converse(), Nova(), Opaque()

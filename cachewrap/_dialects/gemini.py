@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from .._core.dialect import SYSTEM, TOOLS, Content, Dialect, Json, Usage, dig
+from .._core.dialect import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json, Usage, dig, without
 from .._core.rules import Rules
 
 
@@ -35,7 +35,7 @@ class Generate(Dialect):
     def with_section(self, body: Json, section: int, value: Content) -> Json:
         if section == SYSTEM:
             instruction = {"systemInstruction": body["systemInstruction"] | {"parts": value}} if value else {}
-            return {name: field for name, field in body.items() if name != "systemInstruction"} | instruction
+            return without(body, "systemInstruction") | instruction
         if section == TOOLS and (index := _functions(body["tools"])) is not None:
             tools = list(body["tools"])
             tools[index] = tools[index] | {"functionDeclarations": value}
@@ -72,12 +72,23 @@ class Interactions(Dialect):
     media_kinds = frozenset({"image", "audio", "video", "document"})
 
     def rows(self, body: Json) -> list[Json]:
-        # Here the arguments have not been through the SDK yet, so they may be models, or one item for a list.
-        given = body.get("input")
-        plain = {"input": [given] if isinstance(given, dict) else given, "tools": _dumped(body.get("tools"))}
-        if isinstance(plain["input"], list):
-            plain["input"] = _dumped(plain["input"])
-        return super().rows(body | plain)
+        if any(name in (body.get("extra_body") or ()) for name in self.keys):
+            raise TypeError("extra_body overrides the prompt")
+        steps = _plain(body.get("input"))
+        if self._is_one_turn(steps):
+            steps = [{"type": "user_input", "content": steps}]
+        return super().rows(body | {"input": steps, "tools": _plain(body.get("tools"))})
+
+    def with_section(self, body: Json, section: int, value: Content) -> Json:
+        if section == FIRST_MESSAGE and self._is_one_turn(_plain(body["input"])):
+            value = dig(value[0], "content")
+        return super().with_section(body, section, value)
+
+    def _is_one_turn(self, given: Any) -> bool:
+        """Whether `input` is a user's content rather than a list of steps."""
+        if not isinstance(given, list):
+            return isinstance(given, str)
+        return bool(given) and all("text" in item or item.get("type") in self.media_kinds for item in given)
 
     def parts(self, row: Json) -> Content:
         return (row["content"] or ()) if "content" in row else [row]
@@ -104,14 +115,20 @@ class Interactions(Dialect):
         output = _total(counters.get("total_output_tokens"), counters.get("total_thought_tokens"))
         return Usage.gross(counters.get("total_input_tokens"), counters.get("total_cached_tokens"), None, output)
 
+    def is_interim(self, envelope: Any) -> bool:
+        return bool(dig(envelope, "status") == "requires_continuation")
+
     def is_output(self, event: Any) -> bool:
         return not str(dig(event, "event_type")).startswith("interaction.")
 
 
-def _dumped(items: Any) -> Any:
-    if not isinstance(items, list):
-        return items
-    return [item if isinstance(item, dict) else item.model_dump(exclude_unset=True, by_alias=True) for item in items]
+def _plain(given: Any) -> Any:
+    """These arguments have not been through the SDK yet, so they may be models, or one item in place of a list."""
+    if isinstance(given, dict) or hasattr(given, "model_dump"):
+        given = [given]
+    if not isinstance(given, list | tuple):
+        return given
+    return [item if isinstance(item, dict) else item.model_dump(by_alias=True) for item in given]
 
 
 GENERATE, INTERACTIONS = Generate(), Interactions()

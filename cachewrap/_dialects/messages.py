@@ -43,7 +43,7 @@ class Messages(Dialect):
 
     def markable(self, row: Json, part: Json, rules: Rules) -> bool:
         if row["role"] == "tools":
-            return not part.get("defer_loading")
+            return not (part.get("defer_loading") or dig(part, "default_config", "defer_loading"))
         kind = self.kind(part)
         if kind == "text":
             return bool(part["text"].strip()) and "clear_at" not in row
@@ -82,16 +82,15 @@ class Messages(Dialect):
         return dig(event, "message") if dig(event, "type") == "message_start" else event
 
     def usage(self, counters: Json) -> Usage:
-        # The top level leaves out compaction and advisors, so where there are iterations they are the truth.
+        # The top level sums only the plain passes, so where there are others, such as compaction, it is too low.
         passes = [fields(one) for one in counters.get("iterations") or ()]
-        if len(passes) < 2:
+        if all(one.get("type") == "message" for one in passes):
             return _one_pass(counters)
-        usages = [_one_pass(one) for one in passes]
-        total = Usage(
-            other_models=[(one["model"], used) for one, used in zip(passes, usages, strict=True) if one.get("model")]
-        )
-        for used in usages:
-            total.add(used)
+        total = Usage()
+        for one in passes:
+            total.add(used := _one_pass(one))
+            if model := one.get("model"):
+                total.other_models.append((model, used))
         return total
 
     def is_routine(self, event: Any) -> bool:

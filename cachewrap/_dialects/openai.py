@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from .._core.dialect import FIRST_MESSAGE, Content, Dialect, Json, Usage, dig, fields, without
+from .._core.dialect import FIRST_MESSAGE, SYSTEM, Content, Dialect, Json, Usage, dig, fields, without
 from .._core.rules import Rules
-from .messages import cache_control
+from .messages import cache_control, smallest_output
 
 SMALLEST_OUTPUT = 16
 
@@ -44,10 +44,11 @@ class Chat(_Breakpoints):
     media_kinds = frozenset({"image_url", "input_audio", "file"})
 
     def parts(self, row: Json) -> Content:
-        content = row.get("content")
-        if len(row) == 2 or (content and not row.get("tool_calls") and "cache_control" not in row):
-            return content or ()
-        return [row]  # more than its content identifies such a message, so it is one block that takes no marker
+        content: Content | None = row.get("content")
+        if content and (len(row) == 2 or not (row.get("tool_calls") or "cache_control" in row)):
+            return content
+        # Where more than its content identifies a message, it is one block that takes no marker.
+        return () if len(row) == 2 and "content" in row else [row]
 
     def markable(self, row: Json, part: Json, rules: Rules) -> bool:
         return row.get("role") != "function" and super().markable(row, part, rules)
@@ -55,14 +56,13 @@ class Chat(_Breakpoints):
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, tool.get("type", "function"), "name") or tool.get("type"))
 
-    def place(self, row: int, part: int | None) -> str:
-        return super().place(row, part) or "messages"
-
     def warm_up(self, body: Json, rules: Rules) -> Json:
         # Reasoning models refuse the old name, and some compatible hosts the new one.
         old_name = "max_tokens" in body or ("max_completion_tokens" not in body and not rules.late_system)
-        cap = {"max_tokens": 1} if old_name else {"max_completion_tokens": SMALLEST_OUTPUT}
-        return without(body, "stream", "stream_options", "n", "store", "max_completion_tokens") | cap
+        cap = {"max_tokens": smallest_output(body)} if old_name else {"max_completion_tokens": SMALLEST_OUTPUT}
+        if body.get("store"):
+            body = without(body, "store", "metadata")  # OpenAI takes metadata only for what it stores
+        return without(body, "stream", "stream_options", "n", "max_completion_tokens") | cap
 
     def warms_cheaply(self, body: Json) -> bool:
         return "web_search_options" not in body
@@ -73,7 +73,10 @@ class Chat(_Breakpoints):
 
     def counters(self, envelope: Any) -> Any:
         holder = fields(envelope)
-        return holder.get("usage") or dig(holder.get("x_groq"), "usage")
+        counters = holder.get("usage") or dig(holder.get("x_groq"), "usage")
+        if counters and (reused := dig(holder.get("timings"), "cache_n")) is not None:  # llama.cpp
+            return {"cached_tokens": reused} | fields(counters)
+        return counters
 
     def usage(self, counters: Json) -> Usage:
         details = fields(counters.get("prompt_tokens_details"))
@@ -88,6 +91,9 @@ class Chat(_Breakpoints):
             counters.get("completion_tokens"),
             {ttl: split.get(f"ephemeral_{ttl}_input_tokens") for ttl in ("5m", "1h")},
         )
+
+    def is_routine(self, event: Any) -> bool:
+        return getattr(event, "usage", False) is None and "x_groq" not in (event.__pydantic_extra__ or ())
 
     def is_output(self, event: Any) -> bool:
         return bool(dig(event, "choices"))
@@ -137,7 +143,7 @@ class Responses(_Breakpoints):
 
     def rows(self, body: Json) -> list[Json]:
         rows = super().rows(body)
-        rows[1] = {"role": "developer", "content": body.get("instructions"), "instructions": True}
+        rows[SYSTEM] = {"role": "developer", "content": body.get("instructions"), "instructions": True}
         return rows
 
     def parts(self, row: Json) -> Content:
@@ -179,7 +185,8 @@ class Responses(_Breakpoints):
         return without(body, "instructions") | {"input": [opening, *self.rows(body)[FIRST_MESSAGE:]]}
 
     def warm_up(self, body: Json, rules: Rules) -> Json:
-        body = without(body, "stream", "stream_options", "background")
+        # In a stored conversation the placeholder would stay for good.
+        body = without(body, "stream", "stream_options", "background", "conversation")
         if rules.zero_output:
             return _with_options(body, {"prewarm": True})
         return body | {"max_output_tokens": SMALLEST_OUTPUT, "store": False}

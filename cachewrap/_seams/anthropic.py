@@ -5,7 +5,6 @@ mere presence changes the bytes of a raw Bedrock stream.
 """
 
 from collections.abc import AsyncIterator, Callable
-from functools import lru_cache, partial
 from inspect import signature
 from typing import Any
 
@@ -13,34 +12,37 @@ import anthropic
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 from anthropic.lib import streaming
 
-from .._attach import add_property, link
+from .._attach import link
 from .._batch import mark_batch
 from .._call import Call
 from .._core.dialect import Json, dig, without
 from .._dialects.messages import MESSAGES
 from .._drivers import SYNC, Driver
-from .._exchange import Exchange
 from .._guard import Guard
-from .._options import Options
-from .._rules import rules_for
-from . import stainless
-from .patch import PLACEHOLDER, Patch, address, provider_of, with_placeholder
+from .seam import PLACEHOLDER, address, provider_of, warming_up
+from .stainless import Stainless, StainlessSeam
 
-_GUARD = Guard("a batch's result could not be read, so it has no stats")
-_CLOUDS = {"Bedrock": "bedrock", "Vertex": "vertex", "Foundry": "azure", "AWS": "anthropic", "GoogleCloud": "anthropic"}
+_RESULTS = Guard("a batch's result could not be read, so it has no stats")
+_CLOUDS = {
+    "AnthropicAWS": "anthropic",
+    "AnthropicBedrock": "bedrock",
+    "AnthropicBedrockMantle": "bedrock",
+    "AnthropicFoundry": "azure",
+    "AnthropicGoogleCloud": "anthropic",
+    "AnthropicVertex": "vertex",
+}
 _IDENTITY = ("api_key", "auth_token", "aws_profile", "aws_region", "project_id", "region", "workspace_id")
 
 
-class Messages(stainless.Stainless):
+class Messages(Stainless):
     sdk = anthropic
     dialect = MESSAGES
     maker_priced = True
 
-    def __init__(self, client: Any, *args: Any) -> None:
-        super().__init__(client, *args)
-        url, cloud = str(client.base_url), _cloud(type(client))
-        self.provider = provider_of(url, cloud or "anthropic", only=bool(cloud))
-        held = vars(client)
+    def identify(self, client: Any) -> None:
+        url, held = str(client.base_url), vars(client)
+        clouds = (_CLOUDS.get(kind.__name__.removeprefix("Async")) for kind in client.__class__.__mro__)
+        self.provider = next(filter(None, clouds), None) or provider_of(url, "anthropic")
         lasting_key = None if held.get("aws_session_token") else held.get("aws_access_key")
         self.address = address(url, lasting_key, *map(held.get, _IDENTITY), self.headers.get("anthropic-workspace-id"))
 
@@ -61,13 +63,10 @@ class Batch(Messages):
 
     def rewrite(self, call: Call) -> None:
         requests = self.body["requests"]
-        marked = mark_batch(
-            [request["params"] for request in requests], partial(self._rules, call.options), call.options
-        )
-        if any(new is not old["params"] for new, old in zip(marked, requests, strict=True)):
-            call.request.body = self.body | {
-                "requests": [old | {"params": new} for new, old in zip(marked, requests, strict=True)]
-            }
+        bodies = mark_batch([request["params"] for request in requests], self.provider, call.options)
+        if any(body is not request["params"] for request, body in zip(requests, bodies, strict=True)):
+            marked = [request | {"params": body} for request, body in zip(requests, bodies, strict=True)]
+            call.request.body = self.body | {"requests": marked}
             call.request.changes.append("marked what the batch's requests share")
             call.record.changes = tuple(call.request.changes)
 
@@ -75,11 +74,6 @@ class Batch(Messages):
         call.record.partial = False
         link(result, call.record)
         return result
-
-    def _rules(self, options: Options, model: str) -> Any:
-        return rules_for(
-            options.provider or self.provider, MESSAGES.name, options.hinted_model(model) or model, options.rules
-        )
 
 
 class BatchResults(Messages):
@@ -89,79 +83,50 @@ class BatchResults(Messages):
 
     def follow(self, call: Call, result: Any) -> Any:
         def attach(entry: Any) -> Any:
-            with _GUARD:
+            with _RESULTS:
                 record = call.upkeep_record("call")
+                link(entry, record)
                 if message := dig(entry, "result", "message"):
                     record.tariff = record.tariff._replace(models=(message.model,), context=(("processing", "batch"),))
                     record.labels["model"] = message.model
                     record.see(message)
                     link(message, record)
-                link(entry, record)
             return entry
 
-        async def attach_all(entries: AsyncIterator[Any]) -> AsyncIterator[Any]:
-            async for entry in entries:
-                yield attach(entry)
-
         if not self.raw:
-            result._iterator = map(attach, result._iterator) if self.driver is SYNC else attach_all(result._iterator)
+            result._iterator = (map if self.driver is SYNC else _map_async)(attach, result._iterator)
         return result
 
 
-@lru_cache(32)
-def _cloud(kind: type) -> str | None:
-    return next(
-        (
-            name
-            for base in kind.__mro__
-            for word, name in _CLOUDS.items()
-            if word in base.__name__ and base.__module__.startswith("anthropic.")
-        ),
-        None,
+async def _map_async(function: Callable[[Any], Any], items: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    async for item in items:
+        yield function(item)
+
+
+_POSTS = {"/v1/messages": Messages, "/v1/messages/count_tokens": TokenCount, "/v1/messages/batches": Batch}
+
+
+class Anthropic(StainlessSeam):
+    method = "_request"
+    sync_client, async_client = SyncAPIClient, AsyncAPIClient
+    responses = (
+        *(anthropic.BaseModel, anthropic.Stream, anthropic.AsyncStream),
+        *(anthropic.APIResponse, anthropic.AsyncAPIResponse),
+        *(streaming.MessageStream, streaming.AsyncMessageStream),
+        *(streaming.BetaMessageStream, streaming.BetaAsyncMessageStream),
     )
 
+    def exchange_for(self, method: str, path: str) -> type[Stainless] | None:
+        if method == "post":
+            return _POSTS.get(path)
+        return BatchResults if "/messages/batches/" in path and path.endswith("/results") else None
 
-_EXCHANGES = {"/v1/messages": Messages, "/v1/messages/count_tokens": TokenCount, "/v1/messages/batches": Batch}
-
-
-def _describe(
-    client: Any, driver: Driver, original: Callable[..., Any], cast_to: Any, options: Any, extras: Json
-) -> Exchange | None:
-    path = options.url.partition("?")[0]
-    if options.method.lower() == "post" and isinstance(options.json_data, dict) and (kind := _EXCHANGES.get(path)):
-        return kind(client, driver, original, cast_to, options, extras)
-    if "/messages/batches/" in path and path.endswith("/results"):
-        return BatchResults(client, driver, original, cast_to, options, extras)
-    return None
+    async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
+        is_beta = request.keys() - signature(client.messages.create).parameters.keys() - {"output_format"}
+        resource = client.beta.messages if is_beta else client.messages
+        method = resource.parse if "output_format" in request else resource.create
+        with warming_up(request.get("messages"), {"role": "user", "content": PLACEHOLDER}) as turns:
+            return await driver.result(method(**without(request, "stream") | {"messages": turns, "max_tokens": 1}))
 
 
-def accepts(client: Any) -> bool:
-    return isinstance(client, SyncAPIClient | AsyncAPIClient)
-
-
-def install(client: Any, patch: Patch) -> None:
-    stainless.install(client, patch, "_request", _describe, isinstance(client, AsyncAPIClient), install)
-    helpers = (
-        streaming.MessageStream,
-        streaming.AsyncMessageStream,
-        streaming.BetaMessageStream,
-        streaming.BetaAsyncMessageStream,
-    )
-    add_property(
-        anthropic.BaseModel,
-        anthropic.Stream,
-        anthropic.AsyncStream,
-        anthropic.APIResponse,
-        anthropic.AsyncAPIResponse,
-        *helpers,
-    )
-
-
-def warm(client: Any, request: Json) -> tuple[Callable[[], Any], bool, bool]:
-    """The SDK call that carries a pre-warm, whether it ends in a placeholder turn, and whether it is async."""
-    turns, has_placeholder = with_placeholder(request.get("messages"), {"role": "user", "content": PLACEHOLDER})
-    request = without(request, "stream") | {"messages": turns, "max_tokens": 1}
-    is_beta = request.keys() - signature(client.messages.create).parameters.keys() - {"output_format"}
-    resource = client.beta.messages if is_beta else client.messages
-    method = resource.parse if "output_format" in request else resource.create
-    return partial(method, **request), has_placeholder, isinstance(client, AsyncAPIClient)
+SEAM = Anthropic()

@@ -2,12 +2,10 @@
 
 import json
 from base64 import b64decode
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 from weakref import ref
 
@@ -16,58 +14,55 @@ from botocore.client import BaseClient
 from botocore.eventstream import EventStream
 from botocore.exceptions import ClientError, ParamValidationError
 
-from .._attach import add_property, anchor, link
+from .._attach import add_property, anchor, link, link_response
 from .._call import Call
 from .._context import Binding
 from .._core.dialect import Json, Usage
 from .._core.rules import Rules
 from .._dialects.converse import CONVERSE, NOVA, OPAQUE
 from .._dialects.messages import MESSAGES
-from .._drivers import SYNC, AsyncDriver, Driver
+from .._drivers import Driver
 from .._exchange import Exchange, Headers
-from .._guard import Guard
 from .._tap import Tap, end_on_close
-from .patch import PLACEHOLDER, Patch, address, with_placeholder
+from .patch import Method, Patch
+from .seam import COUNTING, PLACEHOLDER, Seam, address, warming_up
 
+_RETRY_EVENT = "needs-retry.bedrock-runtime"
 _probing: ContextVar[bool] = ContextVar("cachewrap.probing", default=False)
-_GUARD = Guard("reading a response's usage failed, so its stats are incomplete")
-_COUNT_HEADERS = [
-    f"x-amzn-bedrock-{name}-token-count" for name in ("input", "cache-read-input", "cache-write-input", "output")
-]
 
 
-class Converse(Exchange):
+class Operation(Exchange):
     provider = "bedrock"
-    plain_operation, events = "Converse", "stream"
+    plain: str
+    """The operation's name when it does not stream."""
+    events: str
+    """Where a streamed result has its events."""
 
-    def __init__(self, client: Any, driver: Driver, original: Callable[..., Any], operation: str, params: Json) -> None:
-        self.client, self.driver, self.original, self.operation, self.params = (
-            client,
-            driver,
-            original,
-            operation,
-            params,
-        )
-        self.dialect, self.body, self.model = CONVERSE, params, str(params.get("modelId"))
-        self.stream, self.timeout = operation != self.plain_operation, client.meta.config.read_timeout
+    def __init__(self, client: Any, driver: Driver, original: Method, operation: str, params: Json) -> None:
+        self.meta, self.driver, self.original = client.meta, driver, original
+        self.operation, self.params = operation, params
+        self.body, self.model = params, str(params.get("modelId"))
+        self.stream, self.timeout = operation != self.plain, client.meta.config.read_timeout
         # Temporary keys differ between workers and hours, while the cache belongs to the account.
         held = getattr(client._request_signer._credentials, "__dict__", {})
         self.address = address(client.meta.endpoint_url, None if held.get("token") else held.get("access_key"))
 
-    def limit(self, rules: Rules) -> Rules:
-        if "ttl" in self.client.meta.service_model.shape_for("CachePointBlock").members:
-            return rules
-        return replace(rules, lifetimes={rules.ttl(rules.default_lifetime): rules.premiums[rules.default_lifetime]})
-
-    def _params(self, body: Json) -> Json:
+    def params_for(self, body: Json) -> Json:
         return body
 
+    def follow_plain(self, call: Call, result: Json) -> None:
+        call.record.see(result)
+
+    def decode(self, kind: str, payload: bytes) -> Json:
+        """A stream's event as the dialect reads it; empty for the many that report nothing."""
+        raise NotImplementedError
+
     async def send(self, call: Call, body: Json, headers: Headers) -> Any:
-        return await self.driver.result(self.original(self.operation, self._params(body)))
+        return await self.driver.result(self.original(self.operation, self.params_for(body)))
 
     async def probe(self, body: Json, headers: Headers) -> Any:
         with Binding(_probing, True):
-            return await self.driver.result(self.original(self.plain_operation, self._params(body)))
+            return await self.driver.result(self.original(self.plain, self.params_for(body)))
 
     def refusal(self, error: Exception) -> tuple[int, str] | None:
         if isinstance(error, ClientError):
@@ -75,119 +70,123 @@ class Converse(Exchange):
         return (400, str(error)) if isinstance(error, ParamValidationError) else None
 
     def follow(self, call: Call, result: Any) -> Any:
-        anchor(result.get("ResponseMetadata", result), call.record)
+        link_response(result, call.record)
         if self.stream:
-            self._tap(call, result[self.events])
+            self._follow_stream(call, result[self.events])
         else:
-            self._follow_plain(call, result)
+            self.follow_plain(call, result)
         return result
 
-    def _follow_plain(self, call: Call, result: Json) -> None:
-        call.record.see(result)
+    def _follow_stream(self, call: Call, stream: Any) -> None:
+        """Taps the raw events, ahead of botocore's parsing. Of the parsed ones, only the last carries the stats."""
+        weak, parse = ref(stream), type(stream)._parse_event  # weak, so that a dropped stream ends its call at once
 
-    def _tap(self, call: Call, stream: Any) -> None:
-        record, driver, weak = call.record, self.driver, ref(stream)
-        seen = count()  # Claude's first counters come at the start
-
-        async def parse(event: Any) -> Any:
-            parsed = await driver.result(type(stream := weak())._parse_event(stream, event))  # type: ignore[attr-defined]
-            if parsed:
-                anchor(parsed, record)
+        async def parse_last(event: Any) -> Any:
+            if parsed := await self.driver.result(parse(weak(), event)):
+                anchor(parsed, call.record)
             return parsed
 
-        def attach(event: Any, counted: bool) -> None:
-            if counted and (self.dialect is not MESSAGES or next(seen)) and (stream := weak()):
-                stream._parse_event = lambda event: driver.run(parse(event))  # the last events carry the stats too
+        def decode(event: Any) -> Json | None:
+            if not (kind := event.headers.get(":event-type")):  # an error, which botocore is about to raise
+                return None
+            readable = self.decode(kind, event.payload)
+            if readable and self.dialect.is_last(readable) and (alive := weak()):
+                alive._parse_event = lambda event: self.driver.run(parse_last(event))
+            return None if call.started and not readable else readable
 
-        link(stream, record)
-        stream._event_generator = tap = Tap(call, stream._event_generator, attach, self._decode)
+        link(stream, call.record)
+        stream._event_generator = tap = Tap(call, stream._event_generator, lambda *_: None, decode)
         end_on_close(stream, "close", call, awaited=False, tap=tap)
 
-    def _decode(self, event: Any) -> Json | None:
-        kind = event.headers.get(":event-type")
-        return kind and {kind: orjson.loads(event.payload) if kind == "metadata" else None}  # type: ignore[no-any-return]
+
+class Converse(Operation):
+    dialect = CONVERSE
+    plain, events = "Converse", "stream"
+
+    def limit(self, rules: Rules) -> Rules:
+        if len(rules.lifetimes) == 1 or "ttl" in self.meta.service_model.shape_for("CachePointBlock").members:
+            return rules
+        return replace(rules, lifetimes={rules.ttl(rules.default_lifetime): rules.premiums[rules.default_lifetime]})
+
+    def decode(self, kind: str, payload: bytes) -> Json:
+        return {kind: orjson.loads(payload)} if kind == "metadata" else {}
 
 
-class Invoke(Converse):
-    plain_operation, events = "InvokeModel", "body"
+class Invoke(Operation):
+    plain, events = "InvokeModel", "body"
 
     def settle(self, provider: str, model: str) -> None:
         self.dialect, self.body = OPAQUE, {}
-        dialect = MESSAGES if "claude" in model else NOVA if "nova" in model else None
-        with suppress(ValueError, TypeError, OSError):  # the provider is the one to say what is wrong with it
-            if dialect and "messages" in (body := _parse(self.params.get("body"))) and isinstance(body, dict):
-                self.dialect, self.body = dialect, body
+        if dialect := MESSAGES if "claude" in model.lower() else NOVA if "nova" in model.lower() else None:
+            with suppress(AttributeError, OSError, TypeError, ValueError):  # the provider will say what is wrong
+                if (body := _parsed(self.params.get("body"))).get("messages"):
+                    self.dialect, self.body = dialect, body
 
-    def limit(self, rules: Rules) -> Rules:
-        return rules
-
-    def _params(self, body: Json) -> Json:
-        if body is not self.body:
-            return self.params | {"body": orjson.dumps(body)}
-        return self.params
+    def params_for(self, body: Json) -> Json:
+        return self.params if body is self.body else self.params | {"body": _encoded(body)}
 
     async def probe(self, body: Json, headers: Headers) -> Any:
         response = await super().probe(body, headers)
         return orjson.loads(await self.driver.result(response["body"].read()))
 
-    def _follow_plain(self, call: Call, result: Json) -> None:
+    def follow_plain(self, call: Call, result: Json) -> None:
         headers, body = result.get("ResponseMetadata", {}).get("HTTPHeaders", {}), result["body"]
-        call.record.reported = usage = Usage.net(
-            *(int(headers[name]) if name in headers else None for name in _COUNT_HEADERS)
-        )
+
+        def count(name: str) -> int | None:
+            value = headers.get(f"x-amzn-bedrock-{name}-token-count", "")
+            return int(value) if value.isdecimal() else None
+
+        usage = Usage.net(count("input"), count("cache-read-input"), count("cache-write-input"), count("output"))
+        call.record.reported = usage
         link(body, call.record)
         if usage.read is None or usage.written:  # only the body is sure to have these, and the writes' lifetimes
             call.begin_output()
-            _watch_body(call, body)
+            _watch_body(call, body, headers.get("content-length"))
 
-    def _decode(self, event: Any) -> Json | None:
-        if event.headers.get(":event-type") != "chunk":
-            return None
-        data = b64decode(orjson.loads(event.payload)["bytes"])
-        if b'"usage"' not in data and b"Metrics" not in data and b"message_stop" not in data:
-            return {}
-        chunk: Json = orjson.loads(data)
-        if self.dialect is OPAQUE and (metrics := chunk.get("amazon-bedrock-invocationMetrics")):
-            return {
-                "usage": metrics
-                | {"inputTokens": metrics.get("inputTokenCount"), "outputTokens": metrics.get("outputTokenCount")}
-            }
-        return chunk
+    def decode(self, kind: str, payload: bytes) -> Json:
+        data = b64decode(orjson.loads(payload)["bytes"]) if kind == "chunk" else b""
+        reports = b'"usage"' in data or b"invocationMetrics" in data or b'"message_stop"' in data
+        return orjson.loads(data) if reports else {}
 
 
-def _parse(body: Any) -> Any:
+def _parsed(body: Any) -> Any:
     if hasattr(body, "read"):
-        start = body.tell()
-        body.seek(start)  # raises for a stream that could not be read again
-        content = body.read()
-        body.seek(start)
-        body = content
+        file, start = body, body.tell()
+        file.seek(start)  # raises for a stream that could not be read again
+        body = file.read()
+        file.seek(start)
     return json.loads(body, parse_constant=int)  # unlike orjson it keeps every integer exact; `int` refuses NaN
 
 
-def _watch_body(call: Call, body: Any) -> None:
-    """Sees a body that can be read only once, as the caller reads it."""
-    driver = call.exchange.driver
-    seen: list[bytes] = []
+def _encoded(body: Json) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except TypeError:  # a huge integer or half a surrogate pair
+        return json.dumps(body).encode()
 
-    async def read(method: Any, amt: int | None) -> Any:
-        chunk = await driver.result(method(amt))
-        seen.append(chunk)
-        if amt is None or (amt and not chunk):
-            with _GUARD, suppress(orjson.JSONDecodeError):
-                call.record.see(orjson.loads(b"".join(seen)))
-            seen.clear()
+
+def _watch_body(call: Call, body: Any, length: str | None) -> None:
+    """Sees a body that can be read only once, as the caller reads it."""
+    driver, original, seen = call.exchange.driver, body.read, bytearray()
+
+    async def read(amt: int | None) -> Any:
+        chunk = await driver.result(original(amt))
+        seen.extend(chunk)
+        if amt is None or amt < 0 or (amt and not chunk) or str(len(seen)) == length:
+            vars(body).pop("read", None)
+            with COUNTING, suppress(orjson.JSONDecodeError):
+                if b'"usage"' in seen:  # which spares parsing images and embeddings
+                    call.record.see(orjson.loads(seen))
             call.conclude(complete=True)
             await call.flush()
         return chunk
 
     call.watch(body)
-    method = body.read
-    body.read = lambda amt=None: driver.run(read(method, amt))
+    body.read = lambda amt=None: driver.run(read(amt))
     end_on_close(body, "close", call, awaited=False, is_whole=lambda: call.record.reported.total is not None)
 
 
-_EXCHANGES = {
+_OPERATIONS: dict[str, type[Operation]] = {
     "Converse": Converse,
     "ConverseStream": Converse,
     "InvokeModel": Invoke,
@@ -195,47 +194,37 @@ _EXCHANGES = {
 }
 
 
-def accepts(client: Any) -> bool:
-    return isinstance(client, BaseClient) and client.meta.service_model.service_name == "bedrock-runtime"
-
-
-def _is_async(client: Any) -> bool:
-    return hasattr(type(client), "__aenter__")
-
-
-def install(client: Any, patch: Patch) -> None:
-    def make_api_call(original: Callable[..., Any], operation_name: str, api_params: Json) -> Any:
-        kind = _EXCHANGES.get(operation_name)
-        return patch.intercept(
-            lambda driver: kind(client, driver, original, operation_name, api_params) if kind else None,
-            lambda: original(operation_name, api_params),
-            _is_async(client),
-        )
-
-    patch.around(client, "_make_api_call", make_api_call, takes=("operation_name", "api_params"))
-    client.meta.events.register_first("needs-retry.bedrock-runtime", _no_retry_of_a_probe)
-    patch.on_undo.append(partial(client.meta.events.unregister, "needs-retry.bedrock-runtime", _no_retry_of_a_probe))
-    add_property(EventStream)
-
-
 def _no_retry_of_a_probe(**_: Any) -> bool | None:
     return False if _probing.get() else None
 
 
-def warm(client: Any, request: Json) -> tuple[Callable[[], Any], bool, bool]:
-    """The SDK call that carries a pre-warm, whether it ends in a placeholder turn, and whether it is async."""
-    body = _parse(request["body"]) if "body" in request else request
-    text = {"type": "text", "text": PLACEHOLDER} if "anthropic_version" in body else {"text": PLACEHOLDER}
-    turns, has_placeholder = with_placeholder(body.get("messages"), {"role": "user", "content": [text]})
-    if "body" not in request:
-        return partial(client.converse, **request | {"messages": turns}), has_placeholder, _is_async(client)
-    driver = AsyncDriver if _is_async(client) else lambda: SYNC
+class Bedrock(Seam):
+    def accepts(self, client: Any) -> bool:
+        return isinstance(client, BaseClient) and client.meta.service_model.service_name == "bedrock-runtime"
 
-    async def invoke() -> Any:
-        response = await driver().result(
-            client.invoke_model(**request | {"body": json.dumps(body | {"messages": turns})})
-        )
-        await driver().result(response["body"].read())
+    def is_async(self, client: Any) -> bool:
+        return hasattr(client.__class__, "__aenter__")
+
+    def install(self, client: Any, patch: Patch) -> None:
+        def describe(driver: Driver, original: Method, operation_name: str, api_params: Json) -> Exchange | None:
+            kind = _OPERATIONS.get(operation_name)
+            return kind(client, driver, original, operation_name, api_params) if kind else None
+
+        patch.intercept(client, "_make_api_call", describe, self.is_async(client), ("operation_name", "api_params"))
+        client.meta.events.register_first(_RETRY_EVENT, _no_retry_of_a_probe)
+        patch.on_undo.append(partial(client.meta.events.unregister, _RETRY_EVENT, _no_retry_of_a_probe))
+        add_property(EventStream)
+
+    async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
+        body = _parsed(request["body"]) if "body" in request else request
+        text = (MESSAGES if "anthropic_version" in body else CONVERSE).text(PLACEHOLDER)
+        with warming_up(body.get("messages"), {"role": "user", "content": [text]}) as turns:
+            if body is request:
+                return await driver.result(client.converse(**request | {"messages": turns}))
+            request = request | {"body": _encoded(body | {"messages": turns})}
+            response = await driver.result(client.invoke_model(**request))
+        await driver.result(response["body"].read())
         return response
 
-    return (invoke if _is_async(client) else lambda: SYNC.run(invoke())), has_placeholder, _is_async(client)
+
+SEAM = Bedrock()

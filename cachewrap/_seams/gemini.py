@@ -2,7 +2,7 @@
 where the typed responses are, and total all the requests that one public call makes.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain, islice
@@ -18,23 +18,27 @@ from .. import _steps
 from .._attach import add_property, link
 from .._call import Call
 from .._context import Binding
-from .._core.dialect import Json
+from .._core.dialect import Json, without
 from .._dialects.gemini import GENERATE
-from .._drivers import SYNC, AsyncDriver, Driver
+from .._drivers import SYNC, Driver
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._guard import Guard
 from .._record import Totals
+from .._stats import UNREPORTED
 from .._tap import Tap
 from .gemini_caches import StoredCaches
-from .patch import PLACEHOLDER, Patch, address, provider_of, with_placeholder
+from .patch import Method, Patch, drive
+from .seam import PLACEHOLDER, Seam, address, provider_of, warming_up
 
 _collected: ContextVar[Totals | None] = ContextVar("cachewrap.collected", default=None)
+_PLACEHOLDER_TURN: Json = {"role": "user", "parts": [{"text": PLACEHOLDER}]}
+_PLACEHOLDER_STEP: Json = {"type": "user_input", "content": [{"type": "text", "text": PLACEHOLDER}]}
 _PROMPT_FIELDS = {"contents", "systemInstruction", "system_instruction", "tools", "cachedContent", "cached_content"}
 
 
 def identify(exchange: Exchange, api: Any) -> None:
-    url, own = api._http_options.base_url or "", "vertex" if api.vertexai else "gemini"
-    exchange.provider = provider_of(url, own, only=bool(api.vertexai))
+    url = api._http_options.base_url or ""
+    exchange.provider = "vertex" if api.vertexai else provider_of(url, "gemini")
     exchange.address = address(url, api.api_key, api.project, api.location)
 
 
@@ -43,14 +47,7 @@ class Generate(Exchange):
     maker_priced = True
 
     def __init__(
-        self,
-        api: Any,
-        caches: StoredCaches,
-        driver: Driver,
-        original: Callable[..., Any],
-        path: str,
-        body: Json,
-        http_options: Any,
+        self, api: Any, caches: StoredCaches, driver: Driver, original: Method, path: str, body: Json, http_options: Any
     ) -> None:
         self.api, self.caches, self.driver, self.original = api, caches, driver, original
         self.path, self.given, self.http_options = path, body, http_options
@@ -72,8 +69,7 @@ class Generate(Exchange):
         return await self.generate(body)
 
     async def generate(self, body: Json) -> Any:
-        # A copy, since the SDK removes keys from what it is given.
-        sent = dict(self.given if body is self.body else body)
+        sent = dict(body) if self.body else self.given | body  # a copy, since the SDK removes keys from it
         result = await self.driver.result(self.original("post", self.path, sent, self.http_options))
         if self.stream and self.driver is SYNC:  # this stream sends nothing, and so meets no refusal, until it is read
             return chain(list(islice(result, 1)), result)
@@ -106,14 +102,13 @@ def _decode(response: Any) -> Json:
     return orjson.loads(response.body) if response.body and '"usageMetadata"' in response.body else {}
 
 
-async def _generate(driver: Driver, original: Callable[[], Any], streams: bool) -> Any:
-    totals = Totals()
-    collecting = Binding(_collected, totals)
-    with collecting:
+async def _generate(original: Method, streams: bool, driver: Driver) -> Any:
+    totals = Totals(UNREPORTED)
+    with Binding(_collected, totals) as collecting:
         result = await driver.result(original())
     if streams:  # it is sent when first read, which may be in another step or thread
-        chunks = collecting.call(partial(Binding(_steps.current, _steps.current.get()).call, lambda: result))
-        result = _linked(chunks, totals) if driver is SYNC else _linked_async(chunks, totals)
+        chunks = collecting.extend(Binding(_steps.current, _steps.current.get()).extend(result))
+        result = (_linked if driver is SYNC else _linked_async)(chunks, totals)
     link(result, totals)
     return result
 
@@ -130,65 +125,59 @@ async def _linked_async(chunks: Any, totals: Totals) -> AsyncIterator[Any]:
         yield chunk
 
 
-def accepts(client: Any) -> bool:
-    return isinstance(client, genai.Client | genai.client.AsyncClient)
+class Gemini(Seam):
+    def accepts(self, client: Any) -> bool:
+        return isinstance(client, genai.Client | genai.client.AsyncClient)
 
+    def is_async(self, client: Any) -> bool:
+        return isinstance(client, genai.client.AsyncClient)
 
-def home(client: Any) -> Any:
-    """A client and its `aio` side are wrapped as one."""
-    return client._api_client
+    def home(self, client: Any) -> Any:
+        """A client and its `aio` side are wrapped as one."""
+        return client._api_client
 
+    def install(self, client: Any, patch: Patch) -> None:
+        api, caches = client._api_client, StoredCaches()
 
-def install(client: Any, patch: Patch) -> None:
-    api, caches = client._api_client, StoredCaches()
+        def describe(
+            driver: Driver, original: Method, http_method: str, path: str, request_dict: Json, http_options: Any = None
+        ) -> Exchange | None:
+            is_covered = path.partition("?")[0].endswith((":generateContent", ":streamGenerateContent"))
+            return Generate(api, caches, driver, original, path, request_dict, http_options) if is_covered else None
 
-    def request(
-        is_async: bool,
-        original: Callable[..., Any],
-        http_method: str,
-        path: str,
-        request_dict: Json,
-        http_options: Any = None,
-    ) -> Any:
-        is_covered = path.partition("?")[0].endswith((":generateContent", ":streamGenerateContent"))
-        return patch.intercept(
-            lambda driver: (
-                Generate(api, caches, driver, original, path, request_dict, http_options) if is_covered else None
-            ),
-            lambda: original(http_method, path, request_dict, http_options),
-            is_async,
-        )
-
-    def close(is_async: bool, original: Callable[[], Any]) -> Any:
-        async def work(driver: Driver) -> None:
+        async def close(original: Method, driver: Driver) -> None:
             await caches.delete_all(driver)
             await driver.result(original())
 
-        return work(AsyncDriver()) if is_async else SYNC.run(work(SYNC))
+        takes = ("http_method", "path", "request_dict", "http_options")
+        for name in ("request", "request_streamed", "async_request", "async_request_streamed"):
+            patch.intercept(api, name, describe, name.startswith("async"), takes)
+        patch.around(api, "close", lambda original: drive(False, partial(close, original)))
+        patch.around(api, "aclose", lambda original: drive(True, partial(close, original)))
+        patch.on_undo.append(partial(drive, False, caches.delete_all))
+        add_property(types.GenerateContentResponse)
 
-    for name in ("request", "request_streamed", "async_request", "async_request_streamed"):
-        wrapper = partial(request, name.startswith("async"))
-        patch.around(api, name, wrapper, takes=("http_method", "path", "request_dict", "http_options"))
-    patch.around(api, "close", partial(close, False))
-    patch.around(api, "aclose", partial(close, True))
-    patch.on_undo.append(lambda: SYNC.run(caches.delete_all(SYNC)))
-    extend(client, patch)
-    add_property(types.GenerateContentResponse)
+    def extend(self, client: Any, patch: Patch) -> None:
+        def generate(is_async: bool, streams: bool, original: Method, /, *args: Any, **kwargs: Any) -> Any:
+            return drive(is_async, partial(_generate, partial(original, *args, **kwargs), streams))
 
+        for side in (client,) if self.is_async(client) else (client, client.aio):
+            if side.models not in patch.owners:
+                is_async = self.is_async(side)
+                patch.around(side.models, "generate_content", partial(generate, is_async, False))
+                patch.around(side.models, "generate_content_stream", partial(generate, is_async, True))
+                _cover_interactions(side, patch, is_async)
 
-def extend(client: Any, patch: Patch) -> None:
-    """Covers the sides of this client that an earlier `wrap`, given only `client.aio`, did not reach."""
-
-    def generate(is_async: bool, streams: bool, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        driver = AsyncDriver() if is_async else SYNC
-        return driver.run(_generate(driver, partial(original, *args, **kwargs), streams))
-
-    for side in (client, client.aio) if isinstance(client, genai.Client) else (client,):
-        if side.models not in patch.owners:
-            is_async = isinstance(side, genai.client.AsyncClient)
-            patch.around(side.models, "generate_content", partial(generate, is_async, False))
-            patch.around(side.models, "generate_content_stream", partial(generate, is_async, True))
-            _cover_interactions(side, patch, is_async)
+    async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
+        if request.keys() <= {"model", "contents", "config"}:
+            config = types.GenerateContentConfig.model_validate(request.get("config") or {})
+            no_tools = {"automatic_function_calling": types.AutomaticFunctionCallingConfig(disable=True)}
+            request = request | {"config": config.model_copy(update=no_tools)}
+            method, name, placeholder = client.models.generate_content, "contents", _PLACEHOLDER_TURN
+        else:
+            method, name, placeholder = client.interactions.create, "input", _PLACEHOLDER_STEP
+        with warming_up(request.get(name), placeholder) as turns:
+            return await driver.result(method(**without(request, "stream") | {name: turns}))
 
 
 def _cover_interactions(side: Any, patch: Patch, is_async: bool) -> None:
@@ -205,22 +194,8 @@ def _cover_interactions(side: Any, patch: Patch, is_async: bool) -> None:
                 interactions.install(resource, patch, is_async)
         return resource
 
-    kind = type(side)
+    kind = side.__class__
     side._interactions = build() if existing else wrapt.LazyObjectProxy(build)
 
 
-def warm(client: Any, request: Json) -> tuple[Callable[[], Any], bool, bool]:
-    """The SDK call that carries a pre-warm, whether it ends in a placeholder turn, and whether it is async."""
-    is_async = isinstance(client, genai.client.AsyncClient)
-    if request.keys() <= {"model", "contents", "config"}:
-        turns, has_placeholder = with_placeholder(request.get("contents"), PLACEHOLDER)
-        config = types.GenerateContentConfig.model_validate(request.get("config") or {})
-        once = {"automatic_function_calling": types.AutomaticFunctionCallingConfig(disable=True)}  # run no tools
-        request = request | {"contents": turns, "config": config.model_copy(update=once)}
-        return partial(client.models.generate_content, **request), has_placeholder, is_async
-    turns = request.get("input") or PLACEHOLDER
-    return (
-        partial(client.interactions.create, **request | {"input": turns, "stream": False}),
-        not request.get("input"),
-        is_async,
-    )
+SEAM = Gemini()

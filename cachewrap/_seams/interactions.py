@@ -1,32 +1,31 @@
 """google-genai's Interactions, at `create`. They have their own HTTP stack, so the wire seam does not see them."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from google.genai._gaos.types.basemodel import BaseModel
 from google.genai._gaos.utils.eventstreaming import AsyncStream, Stream
-from google.genai._gaos.utils.response_helpers import _APIResponseBase
+from google.genai._gaos.utils.response_helpers import _APIResponseBase, _AsyncAPIResponseBase
 
-from .._attach import add_property, link
+from .._attach import add_property, is_linked, link
 from .._call import Call
 from .._core.dialect import Json
 from .._dialects.gemini import INTERACTIONS
 from .._drivers import Driver
 from .._exchange import Exchange, Headers
-from .._guard import Guard
-from .._tap import Tap
 from .gemini import identify
-from .patch import Patch
-from .stainless import read_content, tap_response, watch_raw
+from .httpx_responses import end_parsed, tap_stream, watch_raw
+from .patch import Method, Patch
+from .seam import COUNTING
 
-_GUARD = Guard("reading a response's usage failed, so its stats are incomplete")
+_STREAMS, _RAW = (Stream, AsyncStream), (_APIResponseBase, _AsyncAPIResponseBase)
 
 
 class Interaction(Exchange):
     dialect = INTERACTIONS
     maker_priced = True
 
-    def __init__(self, api: Any, driver: Driver, original: Callable[..., Any], arguments: Json) -> None:
+    def __init__(self, api: Any, driver: Driver, original: Method, /, **arguments: Any) -> None:
         self.driver, self.original, self.body = driver, original, arguments
         self.model = str(arguments.get("model") or arguments.get("agent") or "")
         self.stream = arguments.get("stream") is True
@@ -42,37 +41,37 @@ class Interaction(Exchange):
         return (status, str(error)) if isinstance(status, int) else None
 
     def follow(self, call: Call, result: Any) -> Any:
-        link(result, call.record)
-        if hasattr(result, "generator"):
-            result.generator = tap_response(call, result, result.generator)
-        elif isinstance(result, _APIResponseBase):
+        if isinstance(result, _RAW):
             self._follow_raw(call, result)
-        elif not call.record.ended:
-            call.record.see(result)
-        return result
+            return result
+        call.record.see(result)
+        return _attach(call, result)
 
     def _follow_raw(self, call: Call, raw: Any) -> None:
         original = raw.parse
 
         async def parse(**options: Any) -> Any:
             parsed = await self.driver.result(original(**options))
-            with _GUARD:
-                if not isinstance(getattr(parsed, "generator", None), Tap):
-                    self.follow(call, parsed)
+            with COUNTING:
+                if not isinstance(parsed, _STREAMS):
+                    end_parsed(call, raw.http_response)
+                if not is_linked(parsed):  # parsing again gives the same object
+                    _attach(call, parsed)
             return parsed
 
         raw.parse = lambda **options: self.driver.run(parse(**options))
-        if self.stream or not read_content(call, raw.http_response):
-            watch_raw(call, raw)
+        watch_raw(call, raw)
+
+
+def _attach(call: Call, parsed: Any) -> Any:
+    if isinstance(parsed, _STREAMS):
+        stream: Any = parsed
+        stream.generator = tap_stream(call, stream, stream.generator)
+    elif hasattr(parsed, "__weakref__"):
+        link(parsed, call.record)
+    return parsed
 
 
 def install(resource: Any, patch: Patch, is_async: bool) -> None:
-    def create(original: Callable[..., Any], **arguments: Any) -> Any:
-        return patch.intercept(
-            lambda driver: Interaction(resource._api_client, driver, original, arguments),
-            lambda: original(**arguments),
-            is_async,
-        )
-
-    patch.around(resource, "create", create)
-    add_property(BaseModel, Stream, AsyncStream, _APIResponseBase)
+    patch.intercept(resource, "create", partial(Interaction, resource._api_client), is_async)
+    add_property(BaseModel, *_STREAMS, *_RAW)

@@ -1,24 +1,23 @@
 """Puts methods on one client, never on its class, and takes them off again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial, update_wrapper
-from hashlib import blake2b
 from inspect import iscoroutinefunction, signature
 from typing import Any
-from urllib.parse import urlsplit
 
+from .._attach import link_response
 from .._call import Call
-from .._core.dialect import dig
-from .._drivers import SYNC, AsyncDriver, Driver
+from .._drivers import SYNC, AsyncDriver, Driver, Work
 from .._exchange import Exchange
 from .._guard import Guard
 from .._options import Options
-from .._rules import provider_at, stand_ins
+from .._record import Totals
+from .._stats import UNREPORTED
 
-ATTRIBUTE = "_cachewrap"
-PLACEHOLDER = "."
+Method = Callable[..., Any]
 _MISSING = object()
-_GUARD = Guard("a request could not be read, so it was sent as given")
+_READING = Guard("a request could not be read, so it was sent as given")
 
 
 class SeamChanged(Exception):
@@ -36,23 +35,26 @@ class Patch:
         earlier = vars(owner).get(name, _MISSING)
 
         def restore() -> None:
-            if vars(owner).get(name) is value:  # if another library has wrapped ours since, ours stays and does nothing
-                delattr(owner, name) if earlier is _MISSING else setattr(owner, name, earlier)
+            if vars(owner).get(name) is not value:  # another library has wrapped ours since, so ours stays, inactive
+                return
+            if earlier is _MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, earlier)
 
         setattr(owner, name, value)
         self.owners.append(owner)
         self.on_undo.append(restore)
 
-    def around(self, owner: Any, name: str, wrapper: Callable[..., Any], takes: tuple[str, ...] = ()) -> None:
+    def around(self, owner: Any, name: str, wrapper: Method, takes: tuple[str, ...] = ()) -> None:
         """Replaces a method with `wrapper(original, *args, **kwargs)`, if it has the parameters named."""
-        method = getattr(owner, name, None)
-        if method is None or not _takes(getattr(method, "__func__", method), takes):
-            raise SeamChanged(f"{type(owner).__name__}.{name}")
-        own = vars(owner).get(name)
+        kind, method, own = owner.__class__, getattr(owner, name, None), vars(owner).get(name)
+        if method is None or (takes and not _takes(getattr(kind, name, method), takes)):
+            raise SeamChanged(f"{kind.__name__}.{name} has changed")
 
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Looked up each time, so that instrumentation added to the class later still runs.
-            original = own or partial(getattr(type(owner), name), owner)
+            original = own or getattr(kind, name).__get__(owner, kind)
             return wrapper(original, *args, **kwargs) if self.active else original(*args, **kwargs)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
@@ -60,60 +62,54 @@ class Patch:
 
         self.set(owner, name, update_wrapper(awaited if iscoroutinefunction(method) else patched, method))
 
+    def intercept(
+        self,
+        owner: Any,
+        name: str,
+        describe: Callable[..., Exchange | None],
+        is_async: bool,
+        takes: tuple[str, ...] = (),
+    ) -> None:
+        """Makes a call of ours of each request for which `describe(driver, original, *args, **kwargs)` has one.
+
+        Only `describe` looks at the arguments, so a request that it cannot read still goes out exactly as given.
+        """
+
+        async def run(original: Method, args: Any, kwargs: Any, driver: Driver) -> Any:
+            try:
+                exchange = describe(driver, original, *args, **kwargs)
+                call = exchange and Call(exchange, self.options)
+            except Exception as error:
+                _READING.report(error)
+            else:
+                return await (call.run() if call else driver.result(original(*args, **kwargs)))
+            result = await driver.result(original(*args, **kwargs))
+            with suppress(TypeError):
+                link_response(result, Totals(UNREPORTED))
+            return result
+
+        def wrapper(original: Method, /, *args: Any, **kwargs: Any) -> Any:
+            return drive(is_async, partial(run, original, args, kwargs))
+
+        self.around(owner, name, wrapper, takes)
+
     def undo(self) -> None:
         self.active = False
         while self.on_undo:
             self.on_undo.pop()()
 
-    def intercept(
-        self, describe: Callable[[Driver], Exchange | None], bypass: Callable[[], Any], is_async: bool
-    ) -> Any:
-        """Runs a request as a call of ours, or as given if it is not one that we cover."""
-        if is_async:
-            return self._run(describe, bypass, None)
-        return SYNC.run(self._run(describe, bypass, SYNC))
 
-    async def _run(
-        self, describe: Callable[[Driver], Exchange | None], bypass: Callable[[], Any], driver: Driver | None
-    ) -> Any:
-        driver, call = driver or AsyncDriver(), None
-        with _GUARD:
-            if exchange := describe(driver):
-                call = Call(exchange, self.options)
-        return await (call.run() if call else driver.result(bypass()))
+def drive(is_async: bool, work: Callable[[Driver], Work[Any]]) -> Any:
+    """The work's result or, for an async client, something to await for it."""
+    return _in_loop(work) if is_async else SYNC.run(work(SYNC))
+
+
+async def _in_loop(work: Callable[[Driver], Work[Any]]) -> Any:
+    return await work(AsyncDriver())  # made only now, since it belongs to the loop that awaits it
 
 
 @lru_cache(64)
-def _takes(function: Callable[..., Any], names: tuple[str, ...]) -> bool:
-    if not names:
-        return True
+def _takes(function: Method, names: tuple[str, ...]) -> bool:
     parameters = signature(function).parameters
     is_open = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values())
     return is_open or all(name in parameters for name in names)
-
-
-@lru_cache(256)
-def _split(url: str) -> tuple[str, str]:
-    parts = urlsplit(url)
-    return parts.hostname or "", parts.netloc
-
-
-def provider_of(url: str, own: str, only: bool = False) -> str:
-    """The provider at a base URL. A client class that serves `only` its own provider needs no recognising."""
-    host, address = _split(url)
-    return own if only or address in stand_ins else provider_at(host)
-
-
-def address(*identity: object) -> str:
-    """A one-way digest, since a credential is among what is given."""
-    return blake2b(repr(identity).encode(), digest_size=12).hexdigest()
-
-
-def with_placeholder(turns: Any, placeholder: Any) -> tuple[Any, bool]:
-    """A pre-warm's turns, ending in a user's since the APIs need one, and whether that had to be added."""
-    if turns and not isinstance(turns, Iterator | list | tuple):
-        return turns, False
-    turns = list(turns or ())
-    if turns and dig(turns[-1], "role") not in ("system", "developer", "assistant", "model"):
-        return turns, False
-    return [*turns, placeholder], True

@@ -1,0 +1,57 @@
+"""Follows the streams and raw responses of the SDKs that are built on an httpx response."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import orjson
+
+from .._attach import anchor_id, link
+from .._call import Call
+from .._drivers import SYNC
+from .._tap import Tap, end_on_close
+
+
+def tap_stream(call: Call, stream: Any, events: Any) -> Tap:
+    """Taps a stream object whose HTTP response is its `response`."""
+    record, dialect = call.record, call.record.dialect
+    anchored = False
+
+    def attach(event: Any, counted: bool) -> None:
+        nonlocal anchored
+        link(event, record)
+        if counted or not anchored:  # a final message takes its id from the first event or the last
+            anchored = anchor_id(dialect.envelope(event), record)
+
+    link(stream, record)
+    tap = Tap(call, events, attach)
+    is_async = call.exchange.driver is not SYNC
+    end_on_close(stream.response, "aclose" if is_async else "close", call, awaited=is_async, tap=tap)
+    return tap
+
+
+def watch_raw(call: Call, raw: Any) -> None:
+    """If a raw response's body is still the caller's to read, the call ends when it is parsed, closed or dropped."""
+    link(raw, call.record)
+    see = partial(see_content, call, raw.http_response)
+    if call.exchange.stream or not see():
+        call.watch(raw)
+        if hasattr(raw, "close"):
+            end_on_close(raw, "close", call, awaited=call.exchange.driver is not SYNC, is_whole=see)
+
+
+def end_parsed(call: Call, response: Any) -> None:
+    """For a whole body that the caller has just parsed, into whatever type."""
+    see_content(call, response)
+    call.conclude(complete=True)
+    call.flush_soon()
+
+
+def see_content(call: Call, response: Any) -> bool:
+    """Counts the body if someone has read it, and says whether they have."""
+    if (content := getattr(response, "_content", None)) is None:
+        return False
+    if not call.record.ended:
+        with suppress(orjson.JSONDecodeError):
+            call.record.see(orjson.loads(content))
+    return True
