@@ -1,41 +1,32 @@
 """The course of one call: prepare, hold, send, resend if we were the cause of a refusal, and account for it."""
 
-import re
 import time
 import weakref
-from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from threading import Thread
 from typing import Any
 
-from . import _log, _steps
-from ._core.dialect import FIRST_MESSAGE, Usage
-from ._core.explain import CHANGES, Explainer
-from ._core.layout import AS_GIVEN, Arranger, Layout
+from . import _log, _outcome, _steps
+from ._core.blocks import digest
+from ._core.dialect import Usage
+from ._core.layout import Layout
 from ._core.memory import Memory
-from ._core.prompt import digest
-from ._core.rules import HOUR
 from ._drivers import SYNC
 from ._exchange import Exchange
-from ._guard import Guard, warn_once
+from ._guard import Guard
 from ._hold import Hold
 from ._keepalive import keep_alive
 from ._options import Options, environment_mode
-from ._prepare import Barred, Preparation, Request, Target, Unplannable, read
+from ._prepare import Barred, Preparation, Target, Unplannable
 from ._prices import Tariff
 from ._record import Record
+from ._request import Request, renewal, warm_up, write
+from ._resend import resend
 from ._rules import rules_for, table
 from ._stats import Purpose
 
-UNREAD_WRITES = 8
-COSTLY_MISSES, COSTLY_TOKENS = 10, 100_000
-_UNBOUND = re.compile(r"bound to a different conversation|invalid `?signature`? in `?thinking", re.IGNORECASE)
-_NOT_OUR_DOING = re.compile(
-    r"too long|context (length|window)|credit balance|quota|billing|api key|content (filter|policy|management)"
-    r"|max_(output_|completion_)?tokens|temperature|top_[pk]|model identifier|usage limit",
-    re.IGNORECASE,
-)
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
 _HOLDING = Guard("holding a call failed, so it was sent at once")
 _COUNTING = Guard("reading a response's usage failed, so its stats are incomplete")
@@ -60,6 +51,8 @@ class Call:
         if (mode := environment_mode()) and mode != options.mode:
             options = replace(options, mode=mode)
         self.exchange, self.options, self.warming = exchange, options, warming.get()
+        if self.warming:
+            warming.set(None)  # a call that a hook makes meanwhile is no pre-warm
         self.context = copy_context()
 
         hint = options.hinted_model(exchange.model)
@@ -93,172 +86,121 @@ class Call:
         self._once = [True]
 
     async def run(self) -> Any:
+        exchange = self.exchange
         try:
-            if self.options.mode != "off" and self.exchange.billed:
+            if self.options.mode != "off":
                 with _PLANNING:
                     await self._prepare()
-            elif self.options.mode == "on":
-                with _PLANNING:
-                    self.exchange.rewrite(self)
-            if self.warming:
-                self.request.body = self.exchange.dialect.warm_up(self.request.body, self.target.rules)
-            if self.hold and self.hold.ticket.keys:
+            if self.warming and self.request.body is exchange.body:  # even unplanned, it must not generate
+                self.request.body = exchange.dialect.warm_up(exchange.body, self.target.rules)
+            if self.hold:
                 with _HOLDING:
                     self.record.held = await self.hold.wait()
-            result = await self._send()
+            try:
+                result, refusal = await self.send(), None
+            except Exception as error:
+                refusal = error
+            if refusal:  # outside the handler, so that a later error is not chained to one of our making
+                result = await resend(self, refusal)
         except BaseException as error:
-            if self.record.counters:  # it was answered and billed, and then the caller's own parser failed
+            # Counters mean that it was answered and billed, and that the caller's own parser then failed.
+            if answered := bool(self.record.counters):
                 self._count()
-            self.conclude(complete=bool(self.record.counters), answered=bool(self.record.counters))
-            if isinstance(error, Exception):
-                await self.flush()
-            else:
-                self.flush_soon()
+            self.conclude(complete=answered, answered=answered)
+            await self.flush(error)
             raise
-        if self.exchange.billed:
+        if exchange.billed:
             self._count()
         with _COUNTING:
-            result = self.exchange.follow(self, result)
+            result = exchange.follow(self, result)
         if not self.pending:
-            self.conclude(complete=True, answered=self.exchange.billed)
+            self.conclude(complete=True, answered=exchange.billed)
             await self.flush()
         return result
+
+    async def send(self) -> Any:
+        self.sent = time.time()
+        return await self.exchange.send(self, self.request.body, self.request.headers)
 
     # Before
 
     async def _prepare(self) -> None:
-        options, exchange = self.options, self.exchange
-        observing = options.mode == "observe"
+        options, observing = self.options, self.options.mode == "observe"
+        if not self.exchange.billed:
+            if not observing:
+                self.exchange.rewrite(self)
+            return
         try:
             if observing:
-                as_if = replace(options, mode="on")
-                self.shadow = await self._plan(self.target._replace(options=as_if, endpoint=self.target.endpoint ^ 2))
-            prepared = await self._plan(
-                self.target, Barred.EVERYTHING if observing else Barred.NOTHING, holds=not observing
-            )
+                as_if = self.target._replace(options=replace(options, mode="on"), endpoint=self.target.endpoint ^ 2)
+                self.shadow = await self._plan(as_if, Barred.NOTHING)
+            prepared = await self._plan(self.target, Barred.EVERYTHING if observing else Barred.NOTHING)
         except Unplannable:
             return
-        request = self._write(prepared)
-        self.record.labels["route"] = f"{prepared.route_key:016x}"
-        self.record.changes = tuple(self._write(self.shadow).changes if self.shadow else request.changes)
-        self.request = Request(exchange.body) if observing else request
+        self.request = self._write(prepared)
+        self.record.changes = tuple((self._write(self.shadow) if self.shadow else self.request).changes)
 
-    async def _plan(self, target: Target, barred: Barred = Barred.NOTHING, holds: bool = False) -> Preparation:
-        store, driver = self.options.store, self.exchange.driver
-        fleet = store.fleet if target is self.target else None
-        prepared = Preparation(target, self.exchange.body, time.time(), barred)
+    async def _plan(self, target: Target, barred: Barred) -> Preparation:
+        options, exchange, is_real = self.options, self.exchange, target is self.target
+        store, driver = options.store, exchange.driver
+        fleet = store.fleet if is_real else None
+        prepared = Preparation(target, exchange.body, time.time(), barred)
         if fleet and prepared.route_key not in store.memory:  # a new worker needs the route's habits for its layout
             with _SHARING:
-                await driver.offload(fleet.fetch, target.endpoint, prepared.route_key, prepared.echoes)
+                await driver.offload(fleet.fetch, target.endpoint, prepared.route_key, [prepared.previous_ending()])
         with store.lock:
-            prepared.recall(store.memory)
             prepared.lay_out(store.memory)
-        keys = prepared.digest_blocks()
+        prepared.digest_blocks()
         if fleet:
             with _SHARING:
-                await driver.offload(fleet.fetch, target.endpoint, prepared.route_key, keys)
-        limit = min(self.options.hold, self.exchange.timeout or float("inf"))
-        holds = holds and limit > 0 and driver.can_wait and not self.exchange.caches_by_itself(self)
-        warm = int(self.warming.has_placeholder) if self.warming else None
+                await driver.offload(fleet.fetch, target.endpoint, prepared.route_key, prepared.lookups())
         with store.lock:  # planning and claiming are one step, or two calls could each expect the other to write
-            prepared.plan(store.memory, warm=warm, kept_alive=self.options.keep_alive and self.step is not None)
-            if target is self.target:
+            self._finish_plan(prepared, store.memory)
+            if is_real:
                 self.prepared = prepared
-            if holds and prepared.previous_id is None and (prepared.result.writes or store.gate.claims):
-                self.hold = Hold(self, prepared, limit)
+                self.record.labels["route"] = f"{prepared.route_key:016x}"
+                if options.hold and options.mode == "on" and driver.can_wait and not exchange.caches_by_itself(self):
+                    self.hold = Hold.if_needed(self, prepared)
         return prepared
 
+    def _finish_plan(self, prepared: Preparation, memory: Memory) -> None:
+        warm = int(self.warming.has_placeholder) if self.warming else None
+        prepared.plan(memory, warm=warm, kept_alive=self.options.keep_alive and self.step is not None)
+
     def _write(self, prepared: Preparation) -> Request:
-        exchange, rules = self.exchange, self.target.rules
-        request = prepared.request(
-            prepared.result, asks_usage=exchange.stream and not exchange.raw and not self.warming
-        )
-        if self.warming and self.warming.has_placeholder and rules.implicit_marker and rules.zero_output:
-            # This API warms without a turn, and its own marker would otherwise land on the placeholder.
-            dialect, late = exchange.dialect, bool(prepared.planned.late)
-            request.body = dialect.with_section(
-                request.body, FIRST_MESSAGE, dialect.rows(request.body)[FIRST_MESSAGE : -1 - late]
-            )
-        return request
+        if self.warming:
+            return warm_up(prepared, prepared.result, self.warming.has_placeholder)
+        return write(prepared, prepared.result, asks_usage=self.exchange.stream and not self.exchange.raw)
 
-    # Sending
-
-    async def _send(self) -> Any:
-        """Sends the request, and again if it was refused for what we did to it. A refusal generates nothing."""
-        exchange, rules = self.exchange, self.target.rules
-        layout = self.prepared.layout if self.prepared else AS_GIVEN
-        others = self._other_layouts(layout)
-        refused: tuple[Request, Layout, str] | None = None
-        callers_error = None
-        while True:
-            try:
-                self.sent = time.time()
-                result = await exchange.send(self, self.request.body, self.request.headers)
-                break
-            except Exception as error:
-                status, message = exchange.refusal(error) or (0, "")
-                unbound = status == 400 and rules.binds_thinking and bool(_UNBOUND.search(message))
-                callers_error = error if layout == AS_GIVEN else callers_error
-                if unbound and not self.warming and (other := next(others, None)) is not None:
-                    layout = other
-                elif not unbound and not refused and self._is_altered() and _may_be_our_doing(status, message):
-                    refused, layout = (self.request, layout, message), AS_GIVEN
-                    others = self._other_layouts(layout)
-                elif unbound and callers_error:
-                    raise callers_error from None
-                else:
-                    raise
-            self._prepare_again(layout, bare=refused is not None)
-        if refused and self.prepared:
-            self._bar(self.prepared, *refused)
-        return result
-
-    def _is_altered(self) -> bool:
-        return bool(self.request.changes) and not self.warming
-
-    def _other_layouts(self, tried: Layout) -> Iterator[Layout]:
-        with _PLANNING:
-            draft = read(self.exchange.dialect, self.exchange.body)
-            layouts = Arranger(draft, self.target.rules, self.options.volatile, anywhere=False).recoverable()
-            yield from (layout for layout in layouts if layout != tried)
-
-    def _prepare_again(self, layout: Layout, bare: bool) -> None:
+    def prepare_again(self, layout: Layout, bare: bool) -> None:
+        """Makes the request anew in this layout; if `bare`, with nothing added."""
         earlier, store = self.prepared, self.options.store
-        self.request, self.prepared = Request(self.exchange.body), None
-        with _PLANNING:
+        self.prepared = None
+        if not self.warming:
+            self.request = Request(self.exchange.body)
+        with _PLANNING, suppress(Unplannable):
             barred = Barred.EVERYTHING if bare or not earlier or self.options.mode != "on" else Barred.NOTHING
             prepared = Preparation(self.target, self.exchange.body, time.time(), barred)
             with store.lock:
                 memory = store.memory if earlier else Memory(1_000_000)  # when off, nothing is learned
-                if earlier:
-                    memory.drop(earlier.visit.name)
-                prepared.recall(memory)
+                memory.drop(earlier.visit.name if earlier else 0)
                 prepared.lay_out(memory, forced=layout)
                 prepared.digest_blocks()
-                prepared.plan(memory)
+                self._finish_plan(prepared, memory)
             self.request, self.prepared = self._write(prepared), earlier and prepared
         self.record.changes = tuple(self.request.changes)
 
-    def _bar(self, prepared: Preparation, request: Request, layout: Layout, message: str) -> None:
-        scope_field = self.target.rules.scope_field
-        if layout != AS_GIVEN and "cach" not in message.lower():
-            level, what = Barred.LAYOUT, "reordered"
-        elif request.changes != [f"set {scope_field}"]:
-            level, what = Barred.ALL_BUT_SCOPE, "marked"
-        else:
-            level, what = Barred.EVERYTHING, "scoped"
-        prepared.endpoint.barred_level, prepared.endpoint.barred_until = level, time.time() + HOUR
-        advice = "Check model= and provider=." if what == "marked" else ""
-        warn_once(
-            (self.target.endpoint, level),
-            f"{self.target.model} refused a {what} request and took it as given, so for an hour none is {what}. {advice}",
-        )
+    def needs_output(self, prepared: Preparation) -> bool:
+        """Notes that a warm-up without output was refused, and says whether that is news."""
+        is_news = prepared.rules.zero_output and not prepared.endpoint.needs_output
+        prepared.endpoint.needs_output |= is_news
+        return is_news
 
     # After
 
     def _count(self) -> None:
         self._add_to_steps(self.record)
-        if self.prepared and (lifetimes := set(self.prepared.result.writes.values())) and len(lifetimes) == 1:
+        if self.prepared and len(lifetimes := set(self.prepared.result.writes.values())) == 1:
             self.record.written_for = self.target.rules.ttl(lifetimes.pop())
 
     def _add_to_steps(self, record: Record) -> None:
@@ -311,7 +253,7 @@ class Call:
                 if self.hold:
                     self.hold.release(written=False)
                 for prepared in filter(None, (self.prepared, self.shadow)):
-                    prepared.forget()
+                    prepared.visit.entries = prepared.trail.entries  # it wrote and renewed nothing
         if answered:
             self.record.partial = not complete
             if self.prepared:
@@ -322,37 +264,12 @@ class Call:
     def _learn(self, prepared: Preparation, usage: Usage) -> None:
         store, record = self.options.store, self.record
         with store.lock:
-            prepared.reconcile(store.memory, usage, record.response_id)
-        explainer = Explainer(prepared.given, prepared.trail, prepared.result, prepared.visit, prepared.similar)
+            _outcome.reconcile(prepared, store.memory, usage, record.response_id)
         if prepared.previous_id is None:
-            record.miss = explainer.explain(usage, self.sent, record.verdict)
-            record.prompt = prepared.map(usage, explainer.broke_at)
-        if self.shadow and usage.total and not prepared.previous_id:
-            record.would_be = self.shadow.expected(usage, prepared)
-        self._warn_of_losses(prepared, usage)
-
-    def _warn_of_losses(self, prepared: Preparation, usage: Usage) -> None:
-        endpoint, route, miss, model = prepared.endpoint, prepared.route, self.record.miss, self.target.model
-        if endpoint.unread_writes >= UNREAD_WRITES and prepared.steers:
-            endpoint.unread_writes = 0
-            endpoint.barred_level, endpoint.barred_until = Barred.ALL_BUT_SCOPE, time.time() + HOUR
-            warn_once(
-                (endpoint.key, "unread"),
-                f"{model} keeps writing its cache and never reads it, so for an hour no request is marked. Check that no gateway spreads calls over accounts.",
-            )
-        if (
-            miss
-            and (miss.reason in CHANGES or miss.reason == "setting_changed")
-            and miss.tokens * 4 > (usage.total or 0)
-        ):
-            route.costly_misses += 1
-            route.lost_tokens += miss.tokens
-            if route.costly_misses >= COSTLY_MISSES and route.lost_tokens >= COSTLY_TOKENS:
-                lost = f"{route.costly_misses} calls to {model} have lost {route.lost_tokens:,} cacheable tokens"
-                warn_once(route.key, f"{lost}. Most recently, {miss.detail}. {miss.fix}")
-        elif route.costly_misses and usage.read:
-            route.lost_tokens -= route.lost_tokens // 10
-            route.costly_misses -= route.lost_tokens < COSTLY_TOKENS / COSTLY_MISSES
+            _outcome.describe(prepared, record, usage, self.sent)
+            _outcome.warn_of_losses(prepared, record.miss, usage)
+            if self.shadow and usage.total:
+                record.would_be = _outcome.estimate(self.shadow, prepared, usage)
 
     def publish(self, record: Record) -> None:
         record.ended = True
@@ -363,8 +280,11 @@ class Call:
             with _LOG:
                 _log.append(self.options.log, record.stats)
 
-    async def flush(self) -> None:
+    async def flush(self, error: BaseException | None = None) -> None:
         """Finishes what the fleet must know, since a serverless process may be frozen once the call returns."""
+        if error is not None and not isinstance(error, Exception):  # a cancellation must not be kept waiting
+            self.flush_soon()
+            return
         if self.options.store.fleet and self.prepared:
             await self.exchange.driver.offload(self._share)
         self.prepared = self.shadow = self.hold = None  # a stream that is kept must not keep its prompt's blocks
@@ -407,16 +327,15 @@ class Call:
         self._add_to_steps(record)
         self.publish(record)
 
-    async def upkeep(self, purpose: Purpose, request: Request) -> Usage:
-        """Sends a warm-up or a ping, and counts it apart from the call."""
+    async def renew(self, purpose: Purpose, prepared: Preparation, stop: int) -> Usage:
+        """Sends a warm-up or a ping for this call's prompt up to a position, and counts it apart from the call."""
         record = self.upkeep_record(purpose)
-        record.see(await self.exchange.probe(request.body, request.headers))
+        request = renewal(prepared, stop, has_placeholder=bool(self.warming and self.warming.has_placeholder))
+        try:
+            record.see(await self.exchange.probe(request.body, request.headers))
+        except Exception as error:
+            if (self.exchange.refusal(error) or (0,))[0] == 400:
+                self.needs_output(prepared)
+            raise
         self.account(record)
         return record.usage()
-
-
-def _may_be_our_doing(status: int, message: str) -> bool:
-    """Refusals often give no hint of their cause, so only those that plainly have another one are left alone."""
-    if "cach" in message.lower():
-        return status in (400, 403, 422)
-    return status in (400, 422) and not _NOT_OUR_DOING.search(message)

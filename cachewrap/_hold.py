@@ -24,12 +24,20 @@ _GUARD = Guard("a warm-up failed, so a waiting call goes first instead")
 
 
 class Hold:
-    def __init__(self, call: "Call", prepared: "Preparation", limit: float) -> None:
-        self.call, self.prepared, self.limit = call, prepared, limit
+    @classmethod
+    def if_needed(cls, call: "Call", prepared: "Preparation") -> "Hold | None":
+        """None for a call that writes too little to wait for and has nothing to wait for. Needs the store's lock."""
+        plan, sizes, claims = prepared.result, prepared.prompt.sizes, call.options.store.gate.claims
+        worth_it = sizes[plan.read] + prepared.planner.minimum
+        writes = [position for position in plan.writes if sizes[position] >= worth_it]
+        reads = [position for position, _, _ in prepared.trail.entries if position <= plan.read] if claims else []
+        return cls(call, prepared, writes, reads) if (writes or reads) and not prepared.previous_id else None
+
+    def __init__(self, call: "Call", prepared: "Preparation", writes: list[int], reads: list[int]) -> None:
+        self.call, self.prepared = call, prepared
         self.store, self.driver = call.options.store, call.exchange.driver
+        self.limit = min(call.options.hold, call.exchange.timeout or call.options.hold)
         plan, keys, tokens = prepared.result, prepared.prompt.keys, prepared.tokens
-        writes = [at for at in plan.writes if tokens(at) - tokens(plan.read) >= prepared.rules.minimum]
-        reads = [at for at, _, _ in prepared.trail.entries if at <= plan.read] if self.store.gate.claims else []
         self.positions = {keys[at]: at for at in sorted({*writes, *reads}, reverse=True)}
         self.ticket = Ticket(list(self.positions), {keys[at] for at in writes})
         self.unscaled = FIRST_TOKEN_SECONDS + (tokens(-1) - tokens(plan.read)) / PREFILL_TOKENS_PER_SECOND
@@ -110,7 +118,7 @@ class Hold:
         started, done = time.monotonic(), False
         try:
             with _GUARD:
-                usage = await self.call.upkeep("warm-up", self.prepared.warm_up(self.positions[ticket.keys[0]]))
+                usage = await self.call.renew("warm-up", self.prepared, self.positions[ticket.keys[0]])
                 done = True
                 if not usage.read:
                     self._measure(time.monotonic() - started)

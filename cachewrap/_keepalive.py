@@ -52,7 +52,7 @@ class Keeper:
                 if (spent := spent + ping) > miss:
                     return
                 now = time.time()
-                usage = await self.call.upkeep("keep-alive", prepared.warm_up(self.position))
+                usage = await self.call.renew("keep-alive", prepared, self.position)
                 if not usage.read or (usage.written or 0) > usage.read / 20:
                     return
                 self._renew(now)

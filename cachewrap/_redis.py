@@ -147,6 +147,7 @@ def _names(kind: str, keys: Sequence[int]) -> list[str]:
 def _visit(saved: dict[str, Any]) -> Visit:
     saved |= {name: array(code, b64decode(saved[name])) for name, code in (("keys", "Q"), ("sizes", "I"))}
     saved |= {name: list(map(tuple, saved[name])) for name in ("entries", "stretches")}
+    saved["layout"] = tuple(tuple(value) if isinstance(value, list) else value for value in saved["layout"])
     return Visit(**saved)
 
 

@@ -127,10 +127,7 @@ class Tap:
 
     async def _end(self, complete: bool, error: BaseException | None = None) -> None:
         self.call.conclude(complete)
-        if error is None or isinstance(error, Exception):
-            await self.call.flush()
-        else:
-            self.call.flush_soon()
+        await self.call.flush(error)
 
     def _peek_soon(self) -> None:
         with self._lock:

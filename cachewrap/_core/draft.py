@@ -1,18 +1,20 @@
 """A request being edited. The caller's objects are never changed: whatever is edited is copied first."""
 
-from collections.abc import Iterator
-from copy import copy
 from typing import Any
 
 from .dialect import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json
+
+Text = tuple[int, int, str]
+"""A part that is plain text: its row, its index there, and the text."""
+_READABLE = frozenset({str, list, tuple})
 
 
 class Draft:
     def __init__(self, dialect: Dialect, body: Json) -> None:
         self.dialect, self.given = dialect, body
-        self.rows = dialect.rows(body)
-        self.contents: list[Content] = list(map(dialect.parts, self.rows))
-        if not {str, list, tuple}.issuperset(map(type, self.contents)):
+        self.rows = rows = dialect.rows(body)
+        self.contents: list[Content] = list(map(dialect.parts, rows))
+        if not _READABLE.issuperset(map(type, self.contents)):
             raise TypeError("some content is neither text nor a list")  # reading an iterator would use it up
         self.edited: set[int] = set()
         self.late: tuple[int, Json] | None = None
@@ -21,12 +23,14 @@ class Draft:
         """A part to append to the last row."""
 
         self.head_rows = FIRST_MESSAGE
-        while self.head_rows < len(self.rows) and self.role(self.head_rows) == "system":
+        while self.head_rows < len(rows) and dialect.role(rows[self.head_rows]) == "system":
             self.head_rows += 1
+        self.reply = self.reply_before(len(rows))
+        """The model's last turn. The conversation's previous request ended where it starts."""
 
     def fork(self) -> "Draft":
-        forked = copy(self)
-        forked.contents, forked.edited = list(self.contents), set(self.edited)
+        forked = object.__new__(Draft)
+        forked.__dict__ = self.__dict__ | {"contents": list(self.contents), "edited": set(self.edited)}
         return forked
 
     def role(self, row: int) -> str:
@@ -40,24 +44,36 @@ class Draft:
         self.contents[row] = parts
         self.edited.add(row)
 
-    def texts(self, *rows: int) -> Iterator[tuple[int, int, str]]:
-        """The row, index and text of each part that is plain text, with or without a marker."""
-        plain = {"type", "text", self.dialect.marker}
+    def texts(self, rows: range | list[int]) -> list[Text]:
+        found: list[Text] = []
         for row in rows:
-            for index, part in enumerate(self.parts(row)):
-                if type(part.get("text")) is str and plain.issuperset(part):
-                    yield row, index, part["text"]
+            content: Any = self.contents[row]
+            if isinstance(content, str):
+                found.append((row, 0, content))
+            elif content:
+                plain = {"type", "text", self.dialect.marker}
+                found += [
+                    (row, index, part["text"])
+                    for index, part in enumerate(content)
+                    if type(part.get("text")) is str and plain.issuperset(part)
+                ]
+        return found
 
-    def system_texts(self) -> list[tuple[int, int, str]]:
-        return list(self.texts(*range(SYSTEM, self.head_rows)))
+    def system_texts(self) -> list[Text]:
+        return self.texts(range(SYSTEM, self.head_rows))
 
-    def last_reply(self, before: int) -> range:
+    def is_users_own(self, row: int) -> bool:
+        """A user's message, as opposed to a tool's result in a role of its own."""
+        message = self.rows[row]
+        return self.role(row) == message.get("role", "user") == "user" and bool(message.get(self.dialect.content))
+
+    def reply_before(self, stop: int) -> range:
         """The last run of assistant rows ahead of this row; empty if there is none."""
-        stop = before
-        while stop > self.head_rows and self.role(stop - 1) != "assistant":
+        role, rows = self.dialect.role, self.rows
+        while stop > self.head_rows and role(rows[stop - 1]) != "assistant":
             stop -= 1
-        start = stop
-        while start > self.head_rows and self.role(start - 1) == "assistant":
+        start = max(stop - 1, self.head_rows)
+        while start > self.head_rows and role(rows[start - 1]) == "assistant":
             start -= 1
         return range(start, stop)
 
@@ -74,22 +90,19 @@ class Draft:
         With `keep_strings`, content given as a string goes out as one, since not every server takes parts.
         """
         dialect, body, rows, last = self.dialect, self.given, list(self.rows), len(self.rows) - 1
-        touched = self.edited | {last} if self.rider else self.edited
+        touched = sorted(self.edited | {last} if self.rider else self.edited, reverse=True)
         for row in touched:
-            parts = [*self.parts(row), self.rider] if self.rider and row == last else self.parts(row)
-            content: Content = parts
-            if isinstance(dialect.parts(rows[row]), str) and (
-                keep_strings or (row == SYSTEM and dialect.string_system)
-            ):
-                content = "".join(part["text"] for part in parts)
+            content: Any = [*self.parts(row), self.rider] if self.rider and row == last else self.contents[row]
+            if (keep_strings or (row == SYSTEM and dialect.string_system)) and type(dialect.parts(rows[row])) is str:
+                content = "".join(part["text"] for part in content)
             if row in (TOOLS, SYSTEM):
                 body = dialect.with_section(body, row, content)
             else:
                 rows[row] = dialect.with_parts(rows[row], content)
-        if self.late:
-            rows.insert(*self.late)
-        if self.late or max(touched, default=0) >= FIRST_MESSAGE:
-            for row in sorted(touched, reverse=True):
+        if self.late or (touched and touched[0] >= FIRST_MESSAGE):
+            if self.late:
+                rows.insert(*self.late)
+            for row in touched:
                 if row >= FIRST_MESSAGE and not self.contents[row]:  # all of its text has moved
                     del rows[row]
             body = dialect.with_section(body, FIRST_MESSAGE, rows[FIRST_MESSAGE:])

@@ -4,10 +4,11 @@ A stretch's class is a label such as `opens/0:7`: the request's situation, the b
 its size. Odds are kept for the endpoint without the size and for the route with it; each is the other's prior.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 from . import odds
-from .habits import Endpoint, Route
+from .habits import Endpoint, Route, route_key
 from .memory import Stretch, Visit
 from .rules import Rules
 from .trail import FAMILIAR, Trail
@@ -30,9 +31,15 @@ LATE_PRIOR = 0.02
 # How many sightings the next more general estimate is worth, and how many outcomes each level remembers.
 ENDPOINT_STRENGTH, ROUTE_STRENGTH = 2.0, 4.0
 ENDPOINT_MEMORY, ROUTE_MEMORY = 400.0, 100.0
-# The lifetime turns on the ratio of two rare events, a pause and a conversation's end, so both need the same, stronger prior.
+# The lifetime turns on the ratio of two rare events, a pause and a conversation's end, so both have a stronger prior.
 PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH = 10.0, 60.0
 STRAY_HALF_LIFE = 1800.0
+FRESH_SECONDS, FRESH_GROWTH = 2.0, 1.1
+
+
+@cache
+def _general(label: str) -> str:
+    return label.partition(":")[0]
 
 
 class Outlook(NamedTuple):
@@ -42,7 +49,9 @@ class Outlook(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, endpoint: Endpoint, route: Route, trail: Trail, lifetimes: list[int], kept_alive: bool) -> None:
+    def __init__(
+        self, endpoint: Endpoint, route: Route, trail: Trail, lifetimes: tuple[int, ...], kept_alive: bool
+    ) -> None:
         self.endpoint, self.route, self.trail, self.lifetimes, self.kept_alive = (
             endpoint,
             route,
@@ -63,32 +72,33 @@ class Forecast:
             self.credit(visit, start, stop)
         if trail.situation != "opens":
             route.unseen += ((trail.situation == "strays") - route.unseen) / 10
-        endpoint.calls += 1
-        route.calls += 1
-        for _, _, label in stretches:
-            odds.sent(endpoint.returns, label.partition(":")[0], self.now, ENDPOINT_MEMORY)
-            odds.sent(route.returns, label, self.now, ROUTE_MEMORY)
+        labels = [label for _, _, label in stretches]
+        odds.sent(endpoint.returns, map(_general, labels), self.now, ENDPOINT_MEMORY)
+        odds.sent(route.returns, labels, self.now, ROUTE_MEMORY)
 
     def credit(self, visit: Visit, start: int, stop: int) -> None:
-        now, sizes, endpoint = self.now, visit.sizes, self.endpoint
-        if (gap := max(now - visit.time, 0.0)) > max(self.rules.horizon, self.lifetimes[-1]):
+        now, sizes, endpoint, rules = self.now, visit.sizes, self.endpoint, self.rules
+        gap = max(now - visit.time, 0.0)
+        late = gap > rules.default_lifetime
+        if late and gap > max(rules.choices("auto") + self.lifetimes):  # as good as never
             return
-        route = self.route if visit.route == self.route.key else None
-        begin = 0
+        shares, begin = [], 0
         for end, _, label in visit.stretches:
-            if (overlap := sizes[min(end, stop)] - sizes[max(begin, start)]) > 0:
-                share = overlap / (sizes[end] - sizes[begin])
-                odds.returned(endpoint.returns, label.partition(":")[0], now, gap, share)
-                if route:
-                    odds.returned(route.returns, label, now, gap, share)
+            if (overlap := sizes[end if end < stop else stop] - sizes[begin if begin > start else start]) > 0:
+                shares.append((label, overlap / (sizes[end] - sizes[begin])))
             begin = end
+        odds.returned(endpoint.returns, [(_general(label), share) for label, share in shares], now, gap)
+        route = self.route if route_key(visit.endpoint, visit.kind) == self.route.key else None
+        if route:
+            odds.returned(route.returns, shares, now, gap)
         if self.trail.situation == "strays":  # its history was kept warm elsewhere, so its gap is no pause
             return
-        late = gap > self.rules.default_lifetime
         for section in ["head"] * (start < visit.head_end) + ["turns"] * (stop > visit.head_end):
             odds.paused(endpoint.pauses, section, gap, late, ENDPOINT_MEMORY)
             if route:
                 odds.paused(route.pauses, section, gap, late, ROUTE_MEMORY)
+        if late:
+            self.route._outlooks.clear()
 
     def count_stray(self, written: bool, read: bool) -> None:
         tries, hits = self._strays()
@@ -103,9 +113,19 @@ class Forecast:
     # Forecasting
 
     def outlook(self, stretch: Stretch) -> Outlook:
-        """A token's next use follows its own class; each later one, the class of text sent that often."""
+        """On a busy route the odds move little from one call to the next, so an outlook is kept for a few."""
         end, times, label = stretch
-        section = "head" if end <= self.trail.prompt.head_end else "turns"
+        section, route = "head" if end <= self.trail.prompt.head_end else "turns", self.route
+        key = (label, section, self.lifetimes, self.kept_alive)
+        outlook: Outlook | None
+        made, calls, outlook = route._outlooks.get(key, (0.0, 0, None))
+        if not outlook or abs(self.now - made) > FRESH_SECONDS or route.calls > calls * FRESH_GROWTH:
+            outlook = self._outlook(label, times, section)
+            route._outlooks[key] = (self.now, route.calls, outlook)
+        return outlook
+
+    def _outlook(self, label: str, times: int, section: str) -> Outlook:
+        """A token's next use follows its own class; each later one, the class of text sent that often."""
         late = self._late_share(section)
         chance = self._chance(label, late)
         return Outlook(chance, self._costs(chance, late, section, self._from_use(section, min(times + 1, FAMILIAR))))
@@ -157,7 +177,7 @@ class Forecast:
         return odds.late_share(self.route.pauses, section, overall, ROUTE_PAUSE_STRENGTH)
 
     def _chance(self, label: str, late: float) -> float:
-        general = label.partition(":")[0]
+        general = _general(label)
         kind, _, from_end = general.partition("/")
         tries, hits = self._strays()
         elsewhere = (hits + PRIORS["strays"] * ROUTE_STRENGTH) / (tries + ROUTE_STRENGTH)

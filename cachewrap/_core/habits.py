@@ -3,9 +3,15 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self, TypeVar
 
+from xxhash import xxh3_64_intdigest as xxh3
+
 from .odds import Table
 
 Value = TypeVar("Value")
+
+
+def route_key(endpoint: int, kind: int) -> int:
+    return xxh3(kind.to_bytes(8), endpoint)
 
 
 def remember(recent: dict[str, Value], key: str, value: Value, limit: int) -> None:
@@ -48,6 +54,8 @@ class Endpoint(Habits):
     slowness: float = 1.0
     """Measured time to the first token over the assumed one."""
     reports_cache: bool = False
+    needs_output: bool = False
+    """A warm-up that generates nothing was refused."""
     continued_by_id: bool = False
     barred_level: int = 0
     barred_until: float = 0.0
@@ -68,6 +76,10 @@ class Route(Habits):
     cuts: dict[str, int] = field(default_factory=dict)
     """The digest and length of each stable start of a text that goes on differently."""
     shuffles_tools: bool = False
+    rewrites: bool = False
+    """Some conversation here is in a layout of ours, which it must keep."""
+    last_tools: int = 0
+    """A digest of the last tools that were in their cached order."""
     replays_thinking: bool = False
     unseen: float = 0.0
     """The share of follow-up requests whose previous turn went through another worker."""
@@ -75,8 +87,10 @@ class Route(Habits):
     """For those requests: when last counted, how many were written, and how many read their history."""
     rate: list[float] = field(default_factory=lambda: [0.0, 0.0])
     """When last counted, and requests a minute."""
-    lost_tokens: int = 0
-    costly_misses: int = 0
+    lost_tokens: float = 0
+    costly_misses: float = 0
+    _outlooks: dict[Any, Any] = field(default_factory=dict)
+    """Forecasts that are still fresh. The underscore keeps them out of a shared store."""
 
     @property
     def weight(self) -> int:

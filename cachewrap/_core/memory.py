@@ -25,7 +25,7 @@ class Visit:
     landmarks: list[int]
     """The keys under which this visit is found."""
     endpoint: int
-    route: int
+    kind: int
     model: int
     tools_end: int
     head_end: int
@@ -34,7 +34,7 @@ class Visit:
     stretches: list[Stretch]
     entries: list[Entry]
     system: list[Any]
-    layout: list[Any]
+    layout: tuple[Any, ...]
     affinity: int = 0
     ready: float | None = None
     """When the provider had processed the prompt."""
@@ -68,7 +68,10 @@ class Memory:
     def habits(self, key: int, kind: type[Learned]) -> Learned:
         found = self._items.get(key, (None,))[0]
         habits = found if isinstance(found, kind) else kind(key)
-        self._keep(key, habits)
+        if habits.calls > 16 and habits.calls % 8:  # by now it grows slowly, so it is weighed less often
+            self._items.move_to_end(key)
+        else:
+            self._keep(key, habits)
         return habits
 
     def add(self, visit: Visit) -> None:

@@ -5,6 +5,7 @@ which writing is expected to pay, and the part of that which deserves the longer
 go to reading what is already cached, and to the places where later requests are likeliest to branch off.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from .prompt import Prompt
 from .trail import FAMILIAR, Trail
 
 MOST_ENTRIES = 12
+IMPLICIT_LOOKBACK = 40
+"""In blocks: the provider's own marker looks at twenty earlier turns."""
 
 
 @dataclass(slots=True)
@@ -28,11 +31,13 @@ class Plan:
     """The entries that the request is expected to add, by any marker."""
 
     def entries_after(self, trail: Trail) -> list[Entry]:
-        now, read = trail.now, self.read
-        kept = [
-            (at, life, now + life if at <= read else ends) for at, life, ends in trail.entries if at not in self.writes
-        ]
-        entries = sorted(kept + [(at, life, now + life) for at, life in self.writes.items()])
+        now = trail.now
+        entries: list[Entry] = []
+        for position, lifetime, expires in trail.entries:
+            if position not in self.writes:
+                entries.append((position, lifetime, now + lifetime if position <= self.read else expires))
+        for position, lifetime in self.writes.items():
+            insort(entries, (position, lifetime, now + lifetime))
         while len(entries) > MOST_ENTRIES:  # keep both ends, and the last of the long-lived ones
             del entries[3 + (entries[3][1] > entries[4][1])]
         return entries
@@ -47,14 +52,14 @@ class Planner:
 
     def leave(self) -> Plan:
         """What will happen if no marker is added."""
-        return self.settle({}, self.rules.implicit_marker and self.implicit_choice is not False)
+        return self._settle({}, self.rules.implicit_marker and self.implicit_choice is not False)
 
     def resume(self, lifetime: int) -> Plan:
         """For a request that continues a stored history, which is long however short the request is."""
         position = self.prompt.markable_at(self.prompt.end)
         if self.rules.implicit_marker or self.prompt.marks or not position:
             return self.leave()
-        return self.settle({position: lifetime}, False)
+        return self._settle({position: lifetime}, False)
 
     def warm(self, stop: int, lifetime: int) -> Plan:
         """Writes up to this position and no further."""
@@ -64,38 +69,49 @@ class Planner:
         implicit = self.rules.implicit_marker and (self.implicit_choice or not prompt.markable_at(stop))
         return self._place(dict.fromkeys([stop, *(end for end in behind if end < stop)], lifetime), implicit)
 
-    def choose(self, outlook: Callable[[Stretch], Outlook], lifetimes: list[int], at_least: int) -> Plan:
-        prompt, trail, sizes = self.prompt, self.trail, self.prompt.sizes
-        read, held = trail.entries[-1][:2] if trail.entries else (0, 0)
+    def choose(self, outlook: Callable[[Stretch], Outlook], lifetimes: tuple[int, ...], at_least: int) -> Plan:
+        prompt, trail, sizes, short = self.prompt, self.trail, self.prompt.sizes, lifetimes[0]
+        read, held, _ = trail.entries[-1] if trail.entries else (0, 0, 0)
         ahead = [(stretch[0], outlook(stretch)) for stretch in self.stretches if stretch[0] > read]
         # A long-lived entry is lost with a short-lived one before it, unless other traffic keeps that one warm.
         upheld = not read or held >= lifetimes[-1] or (trail.situation == "opens" and self._is_familiar(read))
-        longest = lifetimes[-1] if upheld else lifetimes[0]
-        long_stop, stop = _frontiers(ahead, sizes, read, lifetimes[0], longest)
+        long = lifetimes[-1] if upheld else short
+        long_stop, stop = _frontiers(ahead, sizes, read, short, long)
+        stop = max(stop, at_least)
+        if implicit := self.rules.implicit_marker and self._keeps_implicit(read, stop):
+            stop = max(stop, self._implicit_position())
+        reach = max(stop, read, *dict(prompt.marks))
 
-        theirs = max((position for position, _ in prompt.marks), default=0)
-        implicit = self.rules.implicit_marker and self.implicit_choice is not False
-        if implicit and self.implicit_choice is None and not prompt.marks:
-            newest = self._implicit_position()
-            # An entry where no marker can go is found only by the provider's own, which also writes the tail.
-            needed = prompt.markable_at(read) < read and sizes[read] * 3 > sizes[newest] - sizes[read]
-            implicit = needed or newest == prompt.markable_at(max(stop, at_least)) > read
-        stop = max(stop, at_least, self._implicit_position() if implicit else 0)
-
-        def lifetime(position: int) -> int:
-            if position <= read:
-                return longest if long_stop > read or held >= longest else lifetimes[0]
-            return longest if position <= long_stop else lifetimes[0]
-
-        reach = max(stop, theirs, read)
-        nearest = min((position for position in (long_stop, stop) if position > read), default=read)
-        is_seen_from_there = nearest - read < self.rules.lookback - 2
-        wishes = [stop, long_stop, *([] if is_seen_from_there else [read])]
+        wishes = [stop, long_stop] if long_stop > read else [stop]
+        if wishes[-1] - read >= self.rules.lookback - 2:  # or a marker that is being written finds it anyway
+            wishes.append(read)
         if trail.situation == "strays":
             wishes.append(prompt.reply_start)
-        wishes += _branches([(end, view.chance) for end, view in ahead if end <= reach], sizes, read)
-        wishes += [read, prompt.head_end, prompt.reply_start, prompt.tools_end]
-        return self._place({position: lifetime(position) for position in wishes if 0 < position <= reach}, implicit)
+        if len(ahead) > 1:
+            wishes += _branches([(end, view.chance) for end, view in ahead if end <= reach], sizes, read)
+        # What is left guards against our being wrong about what is cached.
+        wishes += (
+            [prompt.head_end]
+            if 0 < read == prompt.reply_start
+            else [read, prompt.head_end, prompt.reply_start, prompt.tools_end]
+        )
+        long_stop = long_stop if long_stop > read or held >= long else 0
+        return self._place({at: long if at <= long_stop else short for at in wishes if 0 < at <= reach}, implicit)
+
+    def _keeps_implicit(self, read: int, stop: int) -> bool:
+        prompt, sizes = self.prompt, self.prompt.sizes
+        if self.implicit_choice is not None or prompt.marks:
+            return self.implicit_choice is not False
+        newest = self._implicit_position()
+        if newest == prompt.markable_at(stop) > read:
+            return True
+        # An entry where no marker can go is found only by the provider's own, which also writes the tail.
+        return prompt.markable_at(read) < read and sizes[read] * 3 > sizes[newest] - sizes[read]
+
+    def may_be_cached(self, position: int) -> bool:
+        """The estimate may be far too low, tools bring hidden tokens, and a marker under the minimum does no harm."""
+        prompt = self.prompt
+        return prompt.sizes[position] * 3 >= self.minimum or (position == prompt.end and prompt.tools_end > 0)
 
     def _is_familiar(self, position: int) -> bool:
         return next(times for end, times, _ in self.stretches if end >= position) >= FAMILIAR
@@ -110,40 +126,33 @@ class Planner:
     def _place(self, wishes: dict[int, int], implicit: bool) -> Plan:
         """Grants the wishes in order, as far as the slots and the caller's own markers allow."""
         prompt, rules = self.prompt, self.rules
-        taken = {position for position, _ in prompt.marks} | ({self._implicit_position()} if implicit else set())
+        taken = {0, *dict(prompt.marks), self._implicit_position() if implicit else 0}
         free = rules.slots - len(prompt.marks) - implicit if rules.caching == "markers" else 0
         markers: dict[int, int] = {}
         for wish, lifetime in wishes.items():
-            if len(markers) >= free:
-                break
-            # The estimate may be far too low, and a marker under the minimum does no harm.
-            if prompt.sizes[wish] * 3 < self.minimum and not (prompt.tools_end and wish == prompt.end):
-                continue
-            if (position := prompt.markable_at(wish)) and position not in taken:
-                taken.add(position)
-                markers[position] = lifetime
-        return self.settle(markers if rules.implicit_marker else _in_falling_order(markers, prompt), implicit)
+            if len(markers) < free and self.may_be_cached(wish) and (position := prompt.markable_at(wish)) not in taken:
+                markers.setdefault(position, lifetime)
+        if prompt.marks and not rules.implicit_marker:
+            markers = _in_falling_order(markers, prompt)
+        return self._settle(markers, implicit)
 
-    def settle(self, markers: dict[int, int], implicit: bool) -> Plan:
+    def _settle(self, markers: dict[int, int], implicit: bool) -> Plan:
         """Works out what these markers, the caller's and the provider's will read and write."""
-        prompt, rules, entries = self.prompt, self.rules, self.trail.entries
+        prompt, rules, sizes, least = self.prompt, self.rules, self.prompt.sizes, self.minimum * 0.9
         marks = dict(prompt.marks) | markers
         if rules.caching == "automatic":
             marks = {end: rules.default_lifetime for end, _, _ in self.stretches}
-            read = entries[-1][0] if entries else 0
-        else:
-            reaches = dict.fromkeys(marks, rules.lookback)
-            if implicit:
-                position = self._implicit_position()
-                marks[position], reaches[position] = max(markers.values(), default=rules.default_lifetime), 40
-            found = (at for at, _, _ in reversed(entries) if any(0 <= end - at < far for end, far in reaches.items()))
-            read = next(found, 0)
-        if prompt.sizes[read] < self.minimum * 0.9:
-            read = 0
-        writes = {
-            at: life for at, life in sorted(marks.items()) if at > read and prompt.sizes[at] >= self.minimum * 0.9
-        }
-        return Plan(markers, implicit, read, writes if rules.caches else {})
+        if newest := self._implicit_position() if implicit else 0:
+            marks[newest] = max(markers.values(), default=rules.default_lifetime)
+        positions, read = sorted(marks), 0
+        for position, _, _ in reversed(self.trail.entries):
+            after = bisect_left(positions, position)
+            is_found = after < len(positions) and positions[after] - position < rules.lookback
+            if is_found or 0 <= newest - position < IMPLICIT_LOOKBACK or rules.caching == "automatic":
+                read = position if sizes[position] >= least else 0
+                break
+        writes = {at: marks[at] for at in positions if at > read and sizes[at] >= least} if rules.caches else {}
+        return Plan(markers, implicit, read, writes)
 
 
 def _frontiers(ahead: list[tuple[int, Outlook]], sizes: list[int], read: int, short: int, long: int) -> tuple[int, int]:

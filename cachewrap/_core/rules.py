@@ -56,15 +56,27 @@ class Rules:
         return min(self.premiums)
 
     @cached_property
-    def horizon(self) -> int:
-        """The longest lifetime that needs no opting in. A return after that is as good as none."""
-        return self.choices("auto")[-1]
+    def reset_paths(self) -> dict[str, list[tuple[str, list[str]]]]:
+        """`resets` by the request's top-level field: each setting's name and path."""
+        paths: dict[str, list[tuple[str, list[str]]]] = {}
+        for name in self.resets:
+            paths.setdefault(name.partition(".")[0], []).append((name, name.split(".")))
+        return paths
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return {seconds(ttl): ttl for ttl in self.lifetimes}
 
     def ttl(self, lifetime: int) -> str:
-        return next((ttl for ttl in self.lifetimes if seconds(ttl) == lifetime), f"{lifetime // 60}m")
+        return self._names.get(lifetime) or f"{lifetime // 60}m"
 
-    def choices(self, ttl: str) -> list[int]:
+    def choices(self, ttl: str) -> tuple[int, ...]:
         """The one or two lifetimes that the planner may use under the `ttl` option, shortest first."""
-        limit = HOUR if ttl == "auto" else seconds(ttl)
-        longest = max((lifetime for lifetime in self.premiums if lifetime <= limit), default=self.default_lifetime)
-        return sorted({self.default_lifetime, longest}) if ttl == "auto" else [longest]
+        return self._automatic if ttl == "auto" else (self._longest_within(seconds(ttl)),)
+
+    @cached_property
+    def _automatic(self) -> tuple[int, ...]:
+        return tuple(sorted({self.default_lifetime, self._longest_within(HOUR)}))
+
+    def _longest_within(self, limit: int) -> int:
+        return max((lifetime for lifetime in self.premiums if lifetime <= limit), default=self.default_lifetime)

@@ -5,6 +5,8 @@ found gives its exact common prefix by bisection, because a key covers everythin
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
+from functools import lru_cache
 from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest as xxh3
@@ -19,13 +21,14 @@ _GRID = sorted({1, 2, 3} | {size << power for size in (2, 3) for power in range(
 
 def landmarks(prompt: Prompt) -> list[int]:
     """The keys under which a prompt is remembered: its ends, and ever wider steps into its system and messages."""
-    tools, head, end = prompt.tools_end, prompt.head_end, prompt.end
-    positions = {min(1, end), tools, head, max(end - 1, 0), end}
-    for origin, stop in ((tools, head), (head, end)):
-        positions.update([origin + step for step in _GRID[: bisect_left(_GRID, stop - origin)]])
-    return [prompt.keys[position] for position in positions if position] + list(
-        filter(None, [reply_echo(prompt, prompt.reply_end)])
-    )
+    keys = list(map(prompt.keys.__getitem__, _positions(prompt.tools_end, prompt.head_end, prompt.end)))
+    return [*keys, reply] if (reply := reply_echo(prompt, prompt.reply_end)) else keys
+
+
+@lru_cache(512)
+def _positions(tools: int, head: int, end: int) -> tuple[int, ...]:
+    steps = (origin + step for origin, stop in ((tools, head), (head, end)) for step in _GRID if origin + step < stop)
+    return tuple({tools, head, max(end - 1, 0), end, *steps} - {0})
 
 
 def reply_echo(prompt: Prompt, position: int) -> int:
@@ -48,7 +51,8 @@ def shared(prompt: Prompt, visit: Visit) -> int:
 
 
 class Trail:
-    def __init__(self, prompt: Prompt, memory: Memory, keys: list[int], echoed: Visit | None, now: float) -> None:
+    def __init__(self, prompt: Prompt, memory: Memory, keys: list[int], ending: Callable[[], int], now: float) -> None:
+        """`ending` gives the echo of the conversation's previous request."""
         self.prompt, self.now = prompt, now
         self.visitors: list[tuple[Visit, int, int]] = []
         """Each visit that was the last to send some part of this prompt, with where that part starts and ends."""
@@ -63,19 +67,19 @@ class Trail:
         self.previous: Visit | None = None
         """The same conversation's last request, if this one does not simply extend it."""
         self.dropped = 0
-        self.situation = self._situation(echoed, memory)
+        self.situation = self._situation(ending, memory)
 
         self.entries: list[Entry] = []
-        self.lapsed: list[tuple[Entry, Visit]] = []
+        self.lapsed: list[Entry] = []
         self._inherit_entries()
 
-    def _situation(self, echoed: Visit | None, memory: Memory) -> str:
+    def _situation(self, ending: Callable[[], int], memory: Memory) -> str:
         prompt, match, parent = self.prompt, self.match, self.parent
         if match >= prompt.reply_start:
             extends = match < prompt.reply_end or (parent and prompt.reply_end and parent.end == match < prompt.end)
             return "grows" if extends else "opens"  # a first turn, or a new question after the same examples
-        draft = prompt.draft
-        earlier_reply = draft.last_reply(prompt.row_of(prompt.reply_start + 1))
+        draft, echoed = prompt.draft, memory.index.get(ending())
+        earlier_reply = draft.reply_before(draft.reply.start)
         one_turn_on = not earlier_reply or prompt.starts[earlier_reply.start] < match
         if echoed is None and parent and match > prompt.head_end and (one_turn_on or parent.end == prompt.reply_start):
             echoed = parent
@@ -96,7 +100,7 @@ class Trail:
                 break
             if visit := memory.index.get(reply_echo(prompt, position)):
                 return visit
-            reply = prompt.draft.last_reply(reply.start)
+            reply = prompt.draft.reply_before(reply.start)
         return None
 
     def _inherit_entries(self) -> None:
@@ -110,12 +114,15 @@ class Trail:
                     entry = (stop, lifetime, expires)  # an automatic cache serves any common prefix
                 if position > start:
                     if self.lapsed or expires < self.now:  # an entry is no use without what comes before it
-                        self.lapsed.append((entry, visit))
+                        self.lapsed.append(entry)
                     else:
                         self.entries.append(entry)
 
-    def stretches(self) -> list[Stretch]:
-        """The prompt in runs of blocks that are alike in how likely they are to come back."""
+    def stretches(self, is_first: bool = True) -> list[Stretch]:
+        """The prompt in runs of blocks that are alike in how likely they are to come back.
+
+        `is_first` says that this is its route's first request, whose head is new for no bad reason.
+        """
         prompt, match = self.prompt, self.match
         head, end = prompt.head_end, prompt.end
         stretches: list[Stretch] = []
@@ -130,12 +137,12 @@ class Trail:
                     if position == stop:
                         break
 
-        last_few = (end - 1,) if self.situation == "grows" else (end - 1, end - 2, end - self.dropped)
+        last_few = () if self.situation == "grows" else (end - 1, end - 2, end - self.dropped)
         for position in sorted({prompt.tools_end, head - 2, head - 1, head, *last_few, end}):
-            if position <= match or (position < prompt.tools_end):
+            if position <= match:
                 continue
             if position <= head and self.situation != "strays":
-                label = f"changed/{min(head - position, 2)}" if match else "cold"
+                label = f"changed/{min(head - position, 2)}" if match or not is_first else "cold"
             else:
                 left_last_time = self.situation == "advances" and end - position < self.dropped
                 label = f"{'trails' if left_last_time else self.situation}/{min(end - position, 2)}"

@@ -30,7 +30,7 @@ _VALUE = re.compile(
     re.VERBOSE,
 )
 _LABELLED_ID = re.compile(r"((?:(?:\b|_)(?i:id|uuid|guid|timestamp)|[a-z]Id)\W{0,3}(?::| is|>)\W{0,3})[\w.-]*\w")
-_DIGIT = re.compile(r"\d")
+_has_digit = re.compile(r"\d").search
 _CLOCK_TIME = re.compile(r"\d:\d\d")
 _LABEL = re.compile(r"(?:\*\*)?[^\W\d][\w '\u2019/()-]{0,48}(?:\*\*)?:(?:\*\*)? +[^|]+")
 _SENTENCE = re.compile(r"[^\W\da-z][^|]*[^,;:|]")
@@ -45,7 +45,7 @@ _LIST_OR_TABLE = re.compile(r"[|>]|[-*+\u2022] |\d+[.)] ")
 
 def masked(text: str) -> str:
     """The text with its dates, times and ids blanked."""
-    return _VALUE.sub("#", _LABELLED_ID.sub(r"\1#", text)) if _DIGIT.search(text) else text
+    return _VALUE.sub("#", _LABELLED_ID.sub(r"\1#", text)) if _has_digit(text) else text
 
 
 def has_clock(text: str) -> bool:
@@ -72,7 +72,9 @@ def declared(text: str, patterns: Iterable[re.Pattern[str]]) -> list[range]:
 
 def standalone(lines: Sequence[str]) -> list[range]:
     """The runs of lines that hold a date, a time or an id and that stand alone."""
-    dated = [i for i, line in enumerate(lines) if len(line) <= LONGEST_LINE and masked(line) != line]
+    dated = [
+        i for i, line in enumerate(lines) if len(line) <= LONGEST_LINE and _has_digit(line) and masked(line) != line
+    ]
     if not dated or len(dated) > MOST_SPANS * LONGEST_BLOCK:
         return []
     bare = [line.strip() for line in lines]

@@ -6,8 +6,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from .._call import Call
+from .._core.blocks import digest
 from .._core.dialect import FIRST_MESSAGE, Json, without
-from .._core.prompt import digest
 from .._core.rules import HOUR
 from .._drivers import Driver, Signal, fire
 from .._guard import Guard

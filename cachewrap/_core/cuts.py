@@ -1,0 +1,75 @@
+"""Finds where a long text stops being the same as in other requests, so that its stable start can carry a marker."""
+
+import re
+from itertools import islice, pairwise
+
+from xxhash import xxh3_64_intdigest as xxh3
+
+from .blocks import common_length
+from .dialect import SYSTEM
+from .draft import Draft, Text
+from .habits import Route, remember
+from .rules import Rules
+
+WORTH_A_CUT = 1024
+"""The fewest stable characters for which a text is cut."""
+MOST_PARAGRAPHS = 1000
+_BLANK_LINES = re.compile(r"\n(?:[ \t\r]*+\n)++")
+
+
+def breaks(text: str) -> list[int]:
+    """The offsets at which a paragraph starts and that leave text on both sides."""
+    found = _BLANK_LINES.finditer(text, len(text) - len(text.lstrip()), len(text.rstrip()))
+    offsets = [match.end() for match in islice(found, MOST_PARAGRAPHS)]
+    # A paragraph of other white space, such as a page break, would be a blank block, which providers refuse.
+    return [stop for start, stop in pairwise([0, *offsets]) if not text[start:stop].isspace()]
+
+
+def opening_rows(draft: Draft) -> list[int]:
+    """The system prompt and the first message."""
+    return list(range(SYSTEM, min(draft.head_rows + 1, len(draft.rows))))
+
+
+def cuttable(draft: Draft, rules: Rules, rows: list[int]) -> list[Text]:
+    dialect = draft.dialect
+    return [
+        (row, part, text)
+        for row, part, text in draft.texts(rows)
+        if len(text) > WORTH_A_CUT
+        and (rules.caching != "markers" or dialect.markable(draft.rows[row], dialect.text(text), rules))
+    ]
+
+
+def rows_to_search(draft: Draft, rules: Rules, route: Route, system_is_familiar: bool) -> list[int]:
+    """The opening, unless it can hold nothing new; and a user's last message, which may follow examples."""
+    last = len(draft.rows) - 1
+    rows = [] if system_is_familiar and draft.reply and not route.cuts else opening_rows(draft)
+    if last > draft.head_rows and not rules.binds_thinking and draft.is_users_own(last):
+        rows.append(last)
+    return rows
+
+
+def find_cuts(draft: Draft, rules: Rules, route: Route, rows: list[int]) -> tuple[tuple[int, int, int], ...]:
+    """The row, part and offset of each stable start."""
+    texts = cuttable(draft, rules, rows)
+    return tuple((row, part, stop) for row, part, text in texts for stop in _stable_starts(text, route))
+
+
+def _stable_starts(text: str, route: Route) -> list[int]:
+    stops = [stop for start, stop in route.cuts.items() if _name(text[:stop]) == start and text[stop:].strip()]
+    key, whole = _name(text[:WORTH_A_CUT]), xxh3(text.encode())
+    earlier = route.paragraphs.get(key)
+    if earlier is None or earlier[0] != whole:
+        offsets = breaks(text)
+        digests = [xxh3(text[start:stop].encode()) for start, stop in pairwise([0, *offsets])]
+        shared = common_length(digests, earlier[1:]) if earlier else 0
+        if shared and (stop := offsets[shared - 1]) >= max(stops, default=0) + WORTH_A_CUT:
+            remember(route.cuts, _name(text[:stop]), stop, 8)
+            stops.append(stop)
+        earlier = [whole, *digests]
+    remember(route.paragraphs, key, earlier, 8)
+    return sorted(stops)
+
+
+def _name(text: str) -> str:
+    return str(xxh3(text.encode()))

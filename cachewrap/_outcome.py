@@ -1,0 +1,96 @@
+"""What follows from a response's counters: beliefs corrected, the miss explained, and a warning if money leaks."""
+
+from ._core.dialect import Usage
+from ._core.explain import CHANGES, Explainer, with_diagnosis
+from ._core.memory import Memory
+from ._core.prompt import BYTES_PER_TOKEN
+from ._core.rules import HOUR
+from ._guard import warn_once
+from ._prepare import Barred, Preparation
+from ._record import Record
+from ._stats import Miss, PromptMap
+
+UNREAD_WRITES = 8
+COSTLY_MISSES, COSTLY_TOKENS = 10, 100_000
+
+
+def reconcile(prepared: Preparation, memory: Memory, usage: Usage, response_id: object) -> None:
+    """The provider's counters are the truth. Needs the store's lock."""
+    endpoint, prompt, plan, trail = prepared.endpoint, prepared.prompt, prepared.result, prepared.trail
+    if isinstance(response_id, str):
+        prepared.visit.response_id = response_id
+        if prepared.dialect.may_be_continued(prepared.given.given):
+            memory.alias(prepared.visit, prepared.alias(response_id))
+    endpoint.reports_cache |= usage.read is not None
+    if not usage.total or prepared.previous_id:
+        return
+    estimate = prompt.sizes[-1] / BYTES_PER_TOKEN
+    if estimate >= 500 and not prompt.has_media:
+        scale = min(max(usage.total / estimate, 0.4), 3.0)
+        endpoint.token_scale += (scale - endpoint.token_scale) / min(endpoint.calls or 1, 8)
+    if prepared.rules.caching != "markers" or usage.read is None:
+        return
+    if not usage.read and usage.written == 0:
+        prepared.visit.entries = []
+    if trail.situation == "strays":
+        half_its_history = (prompt.sizes[trail.match] + prompt.sizes[prompt.reply_start]) / 2 / prompt.sizes[-1]
+        was_written = max(plan.writes, default=0) > prompt.head_end
+        prepared.forecast.count_stray(was_written, usage.read > usage.total * half_its_history)
+    if usage.read:
+        endpoint.unread_writes = 0
+    elif usage.written and plan.read and trail.parent and (trail.parent.ready or prepared.now) < prepared.now:
+        endpoint.unread_writes += 1
+
+
+def describe(prepared: Preparation, record: Record, usage: Usage, sent: float) -> None:
+    """Gives the record its explanation and its map of the prompt."""
+    prompt, plan, sizes = prepared.prompt, prepared.result, prepared.prompt.sizes
+    explainer = Explainer(prepared.given, prepared.trail, plan, prepared.visit, usage)
+    miss = explainer.explain(prepared.twin, prepared.recent, sent)
+    if miss and (
+        record.purpose == "call" or miss.reason in ("below_minimum", "unsupported")
+    ):  # a pre-warm means to write
+        record.miss = with_diagnosis(miss, record.verdict) if isinstance(record.verdict, str) else miss
+    scale = explainer.per_byte or prepared.tokens_per_byte
+    marks = {*plan.markers, *dict(prompt.marks), *[prompt.end] * plan.implicit}
+    record.prompt = PromptMap(
+        tools_end=round(sizes[prompt.tools_end] * scale),
+        system_end=round(sizes[prompt.head_end] * scale),
+        end=round(sizes[-1] * scale),
+        stable_end=round(sizes[prepared.trail.match] * scale),
+        breakpoints=tuple([round(sizes[position] * scale) for position in sorted(marks)]),
+        broke_at=None if explainer.broke_at is None else round(sizes[explainer.broke_at] * scale),
+    )
+
+
+def estimate(shadow: Preparation, as_sent: Preparation, actual: Usage) -> Usage:
+    """The counters that the shadow's plan should have given, in the measure of those that were reported."""
+    sizes, plan, total = shadow.prompt.sizes, shadow.result, actual.total or 0
+    scale = total / (as_sent.prompt.sizes[-1] or 1)
+    if shadow.rules.caching != "markers":  # a best-effort cache: only what the layout adds is ours to claim
+        gained = (sizes[plan.read] - as_sent.prompt.sizes[as_sent.result.read]) * scale
+        return Usage.gross(total, min(max((actual.read or 0) + round(gained), 0), total), None, actual.output)
+    by_ttl: dict[str, int] = {}
+    done = read = min(round(sizes[plan.read] * scale), total)
+    for position, lifetime in plan.writes.items():
+        ttl, upto = shadow.rules.ttl(lifetime), min(round(sizes[position] * scale), total)
+        by_ttl[ttl], done = by_ttl.get(ttl, 0) + upto - done, upto
+    return Usage.gross(total, read, done - read, actual.output, by_ttl)
+
+
+def warn_of_losses(prepared: Preparation, miss: Miss | None, usage: Usage) -> None:
+    endpoint, route, model = prepared.endpoint, prepared.route, prepared.target.model
+    if endpoint.unread_writes >= UNREAD_WRITES and prepared.steers:
+        endpoint.unread_writes = 0
+        endpoint.barred_level, endpoint.barred_until = Barred.ALL_BUT_SCOPE, prepared.now + HOUR
+        stopped = f"{model} writes its cache and never reads it, so for an hour no request is marked."
+        warn_once((endpoint.key, "unread"), f"{stopped} Check that no gateway spreads calls over accounts.")
+    if miss and miss.reason in CHANGES and miss.tokens * 4 > (usage.total or 0):
+        route.costly_misses += 1
+        route.lost_tokens += miss.tokens
+        if route.costly_misses >= COSTLY_MISSES and route.lost_tokens >= COSTLY_TOKENS:
+            lost = f"calls to {model} keep losing the cache, {route.lost_tokens:,.0f} tokens lately"
+            warn_once(route.key, f"{lost}. Most recently, {miss.detail}. {miss.fix}")
+    elif route.costly_misses:  # the odd miss among many hits never adds up to a warning
+        route.costly_misses *= 0.95
+        route.lost_tokens *= 0.95
