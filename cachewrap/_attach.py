@@ -103,6 +103,8 @@ def _source(x: Any) -> Source | None:
         return _anchored.get(id(x.get("ResponseMetadata", x)), (None, None))[1]
     if totals := getattr(x, "_self_totals", None):  # a step, or a function decorated as one
         return totals  # type: ignore[no-any-return]
+    if (inside := getattr(x, "__wrapped__", None)) is not None:  # a tracing library's proxy
+        return _source(inside)
     held = getattr(x, "__dict__", {})
     if found := _anchored.get(id(held.get("id"))):
         return found[1]

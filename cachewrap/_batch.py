@@ -2,11 +2,12 @@
 
 from collections import Counter
 
+from ._core.blocks import digest
 from ._core.dialect import Json
 from ._core.draft import Draft
 from ._core.memory import Memory
 from ._core.plan import Planner
-from ._core.prompt import BYTES_PER_TOKEN, Prompt, digest
+from ._core.prompt import BYTES_PER_TOKEN, Prompt
 from ._core.trail import Trail
 from ._dialects.messages import MESSAGES
 from ._options import Options
@@ -23,9 +24,9 @@ def mark_batch(bodies: list[Json], provider: str, options: Options) -> list[Json
         prompt = read(body)
         if not (stop := sum(senders[key] > 1 for key in prompt.keys[1:])):
             return body
-        trail = Trail(prompt, Memory(0), [], None, 0.0)
+        trail = Trail(prompt, Memory(0), [], int, 0.0)
         plan = Planner(trail, trail.stretches(), 1 / BYTES_PER_TOKEN).warm(stop, prompt.rules.choices(options.ttl)[0])
-        return prompt.mark(plan.markers).body(keep_strings=False)
+        return prompt.mark(plan.markers, []).body(keep_strings=False)
 
     # Each prompt is read twice, since a batch is too large for all of them to be kept.
     senders = Counter(key for body in bodies for key in read(body).keys)

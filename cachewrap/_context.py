@@ -56,6 +56,7 @@ def _iterate(
     except StopIteration as stop:
         return stop.value
     finally:
+        del value  # a thrown exception and this frame would keep each other, and the generator's locals, alive
         end()
 
 
@@ -75,6 +76,7 @@ async def _iterate_async(
     except StopAsyncIteration:
         return
     finally:
+        del value
         end()
 
 

@@ -143,7 +143,8 @@ class CacheStats:
         elif self.read_tokens is None:
             parts.append(f"{self.input_tokens:,} input tokens, no cache read reported")
         else:
-            parts.append(f"read {self.read_tokens:,} of {self.input_tokens:,} tokens ({self.hit_rate or 0:.0%})")
+            percent = 100 * self.read_tokens // (self.input_tokens or 1)  # rounded down, so that 100% means all
+            parts.append(f"read {self.read_tokens:,} of {self.input_tokens:,} tokens ({percent}%)")
         if self.write_tokens is not None:
             parts.append(f"wrote {self.write_tokens:,}")
         if self.cost is not None and self.saved is not None:

@@ -47,7 +47,7 @@ def wrap(client: Client, **options: Unpack[Given]) -> Client:
     try:
         seam_for(client).cover(client, settings)
     except (SeamChanged, ImportError, AttributeError) as error:
-        sdk = client.__class__.__module__.partition(".")[0]
+        sdk = client.__class__.__module__.replace("google.genai", "google-genai").partition(".")[0]
         warn_once((sdk, "seam"), f"this version of {sdk} is not supported ({error}), so the client was left unwrapped.")
     return client
 

@@ -10,10 +10,10 @@ import anthropic
 import httpx2
 import openai
 import pytest
+from apis import prose
 from google import genai
 
 import cachewrap
-from apis import prose
 
 SYSTEM = prose(5000)
 """Long enough for every model's cache."""
@@ -39,10 +39,6 @@ async def done(result):
 async def drained(stream):
     stream = await done(stream)
     return [event async for event in stream] if hasattr(stream, "__aiter__") else list(stream)
-
-
-async def first(stream):
-    return await anext(aiter(stream)) if hasattr(stream, "__aiter__") else next(iter(stream))
 
 
 @asynccontextmanager

@@ -4,10 +4,10 @@ from operator import attrgetter
 import anthropic
 import pydantic
 import pytest
-
-import cachewrap
 from apis import MESSAGES, prose
 from sdks import SYSTEM, assert_billed, both, counts, done, drained, entered, markers, wrapped
+
+import cachewrap
 
 REQUEST = MESSAGES.request(SYSTEM)
 AWS = {"aws_access_key": "key", "aws_secret_key": "secret", "aws_region": "us-east-1"}

@@ -2,11 +2,11 @@ import io
 import json
 
 import pytest
+from apis import CONVERSE, MESSAGES
 from botocore.response import StreamingBody
+from sdks import SYSTEM, assert_billed, both, counts, done, drained, markers, wrapped
 
 import cachewrap
-from apis import CONVERSE, MESSAGES
-from sdks import SYSTEM, assert_billed, both, counts, done, drained, markers, wrapped
 
 CLAUDE, NOVA, LLAMA = CONVERSE.model, "us.amazon.nova-pro-v1:0", "meta.llama3-3-70b-instruct-v1:0"
 ARN = "arn:aws:bedrock:us-east-1:123456789012"

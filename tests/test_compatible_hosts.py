@@ -1,10 +1,10 @@
 """Other vendors and gateways through the openai client: what each is sent, and how its counters are read."""
 
 import pytest
-
-import cachewrap
 from apis import CHAT, GATEWAY, RESPONSES, prose
 from sdks import SYSTEM, Host, assert_billed, chunk, completion, counts, markers
+
+import cachewrap
 
 DEEPSEEK, XAI, MISTRAL = "https://api.deepseek.com", "https://api.x.ai/v1", "https://api.mistral.ai/v1"
 OPENROUTER, OWN = "https://openrouter.ai/api/v1", "https://llm.example.test/v1"

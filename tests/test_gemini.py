@@ -1,9 +1,13 @@
+import asyncio
+import gc
+from concurrent.futures import Future
+
 import pytest
+from apis import GEMINI
 from google.genai import interactions
+from sdks import SYSTEM, Host, assert_billed, both, counts, done, drained, entered, wrapped
 
 import cachewrap
-from apis import GEMINI
-from sdks import SYSTEM, Host, assert_billed, both, counts, done, drained, entered, wrapped
 
 MODEL, CONFIG = GEMINI.model, {"system_instruction": SYSTEM}
 INTERACTION = {"model": MODEL, "system_instruction": SYSTEM, "input": "Hello."}
@@ -62,6 +66,21 @@ def test_a_stream_belongs_to_the_step_that_made_it_and_keeps_its_stats(fake):
 
     list(stream := ask())
     assert counts(stream) == counts(ask) == counts(fake.requests[0])
+
+
+@both
+async def test_d8_a_closed_stream_ends_its_call_without_a_collection(fake, is_async):
+    fake.reply("one two three")
+    ended = Future()
+    async with wrapped(fake, "gemini", is_async, on_call=ended.set_result) as client:
+        stream = await done(GEMINI.open(client, GEMINI.request(SYSTEM), stream=True))
+        gc.disable()
+        try:
+            await done((anext if is_async else next)(stream))
+            await done(stream.aclose() if is_async else stream.close())
+            assert (await asyncio.wait_for(asyncio.wrap_future(ended), 10)).partial
+        finally:
+            gc.enable()
 
 
 def test_wrapping_either_side_wraps_the_client_once(fake):

@@ -1,10 +1,10 @@
 import openai
 import pydantic
 import pytest
-
-import cachewrap
 from apis import CHAT, RESPONSES, on, prose
 from sdks import SYSTEM, Host, assert_billed, both, completion, done, drained, entered, markers, wrapped
+
+import cachewrap
 
 
 class Answer(pydantic.BaseModel):

@@ -56,6 +56,9 @@ class Chat(_Breakpoints):
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, tool.get("type", "function"), "name") or tool.get("type"))
 
+    def place(self, row: int, part: int | None) -> str:
+        return super().place(row, part) or "messages"  # the system prompt has no field of its own
+
     def warm_up(self, body: Json, rules: Rules) -> Json:
         # Reasoning models refuse the old name, and some compatible hosts the new one.
         old_name = "max_tokens" in body or ("max_completion_tokens" not in body and not rules.late_system)

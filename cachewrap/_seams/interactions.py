@@ -43,9 +43,10 @@ class Interaction(Exchange):
     def follow(self, call: Call, result: Any) -> Any:
         if isinstance(result, _RAW):
             self._follow_raw(call, result)
-            return result
-        call.record.see(result)
-        return _attach(call, result)
+        else:
+            _attach(call, result)
+            call.record.see(result)
+        return result
 
     def _follow_raw(self, call: Call, raw: Any) -> None:
         original = raw.parse
@@ -63,13 +64,12 @@ class Interaction(Exchange):
         watch_raw(call, raw)
 
 
-def _attach(call: Call, parsed: Any) -> Any:
+def _attach(call: Call, parsed: Any) -> None:
     if isinstance(parsed, _STREAMS):
         stream: Any = parsed
         stream.generator = tap_stream(call, stream, stream.generator)
     elif hasattr(parsed, "__weakref__"):
         link(parsed, call.record)
-    return parsed
 
 
 def install(resource: Any, patch: Patch, is_async: bool) -> None:

@@ -87,7 +87,8 @@ class Stainless(Exchange):
             options.post_parser = partial(self._parse_late, call, response, options.post_parser)
             return result
         if not self.stream:
-            call.record.see(result)
+            with COUNTING:
+                call.record.see(result)
         return self._attach(call, result)
 
     def _parse_late(self, call: Call, response: Any, parser: Any, parsed: Any) -> Any:
