@@ -44,7 +44,7 @@ import cachewrap
         ({"log": 7}, "path of a file"),
         ({"log": "no/such/folder/calls.jsonl"}, "folder that exists"),
     ],
-    ids=str,
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )
 def test_a_bad_option_names_its_fix_and_changes_nothing(options, fix):
     client = Host(message()).anthropic(mode="observe")

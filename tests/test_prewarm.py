@@ -55,7 +55,7 @@ def test_volatile_text_is_left_out_of_what_is_warmed(fake, api):
         ({"output_format": Answer}, 1),
         ({"thinking": {"type": "enabled", "budget_tokens": 1024}, "max_tokens": 2000}, 1025),
     ],
-    ids=str,
+    ids=["stream", "beta", "forced tool", "format", "thinking"],
 )
 def test_claude_generates_only_where_it_must(fake, extra, cap):
     warmed = prewarm(MESSAGES.client(fake), **head(MESSAGES, tools=["a"]) | extra)

@@ -1,7 +1,7 @@
 """boto3 and aiobotocore, at `_make_api_call`: unlike botocore's events, it sees every way a call can end."""
 
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -28,6 +28,8 @@ from .patch import Method, Patch
 from .seam import COUNTING, PLACEHOLDER, Seam, address, warming_up
 
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
+_DELTAS = tuple(b'{"bytes":"' + b64encode(start) for start in (b'{"type":"content_block_delt', b'{"contentBlockDelt'))
+"""How the bulk of Claude's and Nova's chunks start, to a multiple of three bytes, so that they need no decoding."""
 _probing: ContextVar[bool] = ContextVar("cachewrap.probing", default=False)
 
 
@@ -144,7 +146,9 @@ class Invoke(Operation):
             _watch_body(call, body, headers.get("content-length"))
 
     def decode(self, kind: str, payload: bytes) -> Json:
-        data = b64decode(orjson.loads(payload)["bytes"]) if kind == "chunk" else b""
+        if payload.startswith(_DELTAS) or kind != "chunk":
+            return {}
+        data = b64decode(orjson.loads(payload)["bytes"])
         reports = b'"usage"' in data or b"invocationMetrics" in data or b'"message_stop"' in data
         return orjson.loads(data) if reports else {}
 
