@@ -21,7 +21,7 @@ def reconcile(prepared: Preparation, memory: Memory, usage: Usage, response_id: 
         prepared.visit.response_id = response_id
         if prepared.dialect.may_be_continued(prepared.given.given):
             memory.alias(prepared.visit, prepared.alias(response_id))
-    endpoint.reports_cache |= usage.read is not None
+    endpoint.has_hit |= bool(usage.read)
     if not usage.total or prepared.previous_id:
         return
     estimate = prompt.sizes[-1] / BYTES_PER_TOKEN
@@ -46,7 +46,7 @@ def describe(prepared: Preparation, record: Record, usage: Usage, sent: float) -
     """Gives the record its explanation and its map of the prompt."""
     prompt, plan, sizes = prepared.prompt, prepared.result, prepared.prompt.sizes
     explainer = Explainer(prepared.given, prepared.trail, plan, prepared.visit, usage)
-    miss = explainer.explain(prepared.twin, prepared.recent, sent)
+    miss = explainer.explain(prepared.twin, prepared.recent, sent, prepared.endpoint.has_hit)
     if miss and (
         record.purpose == "call" or miss.reason in ("below_minimum", "unsupported")
     ):  # a pre-warm means to write

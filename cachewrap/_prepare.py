@@ -51,6 +51,8 @@ class Target(NamedTuple):
     options: Options
     model: str
     endpoint: int
+    is_shadow: bool = False
+    """Planned only to see what would have happened."""
 
 
 def read(dialect: Dialect, body: Json) -> Draft:
@@ -90,7 +92,7 @@ class Preparation:
         self.previous_id = dialect.previous(body)
         self.kind = kind_of(given)
         self.route_key = route_key(target.endpoint, self.kind)
-        self._scope = xxh3(f"{options.scope!r}{dialect.name}{options.mode}".encode())
+        self._scope = xxh3(f"{options.scope!r}{dialect.name}{target.is_shadow}".encode())
         self.ending = echo(given, self._scope, len(given.rows))
         self.tools = tools_block(dialect, given.contents[TOOLS])
         self.changes: list[str] = []
@@ -108,7 +110,7 @@ class Preparation:
             self.barred = max(self.barred, Barred(endpoint.barred_level))
         endpoint.continued_by_id |= self.previous_id is not None
 
-        caches = rules.caches or (rules.caching == "unknown" and (endpoint.reports_cache or bool(options.volatile)))
+        caches = rules.caches or (rules.caching == "unknown" and (endpoint.has_hit or bool(options.volatile)))
         may_move = caches and options.reorder is not False and not self.barred and self.previous_id is None
         anywhere = options.reorder == "anywhere"
         if may_move and anywhere and rules.implicit_marker and not endpoint.continued_by_id:
@@ -232,7 +234,7 @@ class Preparation:
             stretches=self.stretches if is_whole else [],
             entries=self.result.entries_after(trail),
             system=self.arranger.system,
-            layout=self.layout[:5] if self.rules.binds_thinking and self.layout != AS_GIVEN else (),
+            layout=prompt.draft.layout,
             affinity=self._affinity() if self.rules.affinity_field or self.rules.affinity_header else 0,
         )
         keep_evidence(self.visit, trail, self.options.show_text)

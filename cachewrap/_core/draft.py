@@ -21,6 +21,8 @@ class Draft:
         """A message to insert ahead of this row. Like `rider`, it lies outside the prefix that is planned."""
         self.rider: Json | None = None
         """A part to append to the last row."""
+        self.layout: tuple[Any, ...] = ()
+        """Those fields of the layout carried out here that need only the request."""
 
         self.head_rows = FIRST_MESSAGE
         while self.head_rows < len(rows) and dialect.role(rows[self.head_rows]) == "system":

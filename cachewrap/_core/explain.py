@@ -68,13 +68,13 @@ class Explainer:
         self.read, self.per_byte = usage.read or 0, (usage.total or 0) / (self.prompt.sizes[-1] or 1)
         self.broke_at: int | None = None
 
-    def explain(self, twin: Visit | None, recent: list[Visit], sent: float) -> Miss | None:
+    def explain(self, twin: Visit | None, recent: list[Visit], sent: float, has_hit: bool) -> Miss | None:
         """`twin` ended as this request does, and `recent` came last on its route and at its endpoint."""
         prompt, trail, rules, usage = self.prompt, self.trail, self.rules, self.usage
         if not usage.total or (self.read and trail.situation == "grows" and not self._lost(trail.match)):
             return None
         untouched = not self.read and not usage.written
-        if untouched and (rules.caching == "none" or (rules.caching == "unknown" and usage.read is None)):
+        if untouched and (rules.caching == "none" or (rules.caching == "unknown" and not has_hit)):
             return miss("unsupported", "no prompt cache is known for this model at this endpoint")
         if untouched and rules.caches and usage.total < rules.minimum:
             return miss("below_minimum", f"{usage.total:,} tokens is under this model's minimum of {rules.minimum:,}")

@@ -53,7 +53,7 @@ class Endpoint(Habits):
     """Reported tokens over estimated ones."""
     slowness: float = 1.0
     """Measured time to the first token over the assumed one."""
-    reports_cache: bool = False
+    has_hit: bool = False
     needs_output: bool = False
     """A warm-up that generates nothing was refused."""
     continued_by_id: bool = False

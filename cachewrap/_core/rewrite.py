@@ -16,6 +16,7 @@ Lines = tuple[int, int, range]
 def move(arranger: Arranger, layout: Layout, changes: list[str]) -> Draft:
     """A copy of the arranger's draft with the layout's tools and text in their places."""
     draft = arranger.draft.fork()
+    draft.layout = layout[:5] if any(layout[:5]) else ()
     if layout.sort_tools or layout.tool_order:
         _order_tools(draft, arranger.tool_names(), layout, changes)
     if layout.moved:

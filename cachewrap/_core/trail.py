@@ -88,7 +88,7 @@ class Trail:
         if echoed is None:
             return "strays"  # its previous turn went through another worker, or has been forgotten
         self.previous, self.dropped = echoed, max(echoed.end - match, 0)
-        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings:
+        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings or echoed.layout != draft.layout:
             return "restarts"
         return "advances" if match > echoed.match else "sticks" if match == echoed.match else "restarts"
 
