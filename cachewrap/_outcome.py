@@ -1,5 +1,7 @@
 """What follows from a response's counters: beliefs corrected, the miss explained, and a warning if money leaks."""
 
+from functools import partial
+
 from ._core.dialect import Usage
 from ._core.explain import CHANGES, Explainer, with_diagnosis
 from ._core.memory import Memory
@@ -44,22 +46,28 @@ def reconcile(prepared: Preparation, memory: Memory, usage: Usage, response_id: 
 
 def describe(prepared: Preparation, record: Record, usage: Usage, sent: float) -> None:
     """Gives the record its explanation and its map of the prompt."""
-    prompt, plan, sizes = prepared.prompt, prepared.result, prepared.prompt.sizes
+    prompt, plan = prepared.prompt, prepared.result
     explainer = Explainer(prepared.given, prepared.trail, plan, prepared.visit, usage)
     miss = explainer.explain(prepared.twin, prepared.recent, sent, prepared.endpoint.has_hit)
     if miss and (
         record.purpose == "call" or miss.reason in ("below_minimum", "unsupported")
     ):  # a pre-warm means to write
         record.miss = with_diagnosis(miss, record.verdict) if isinstance(record.verdict, str) else miss
-    scale = explainer.per_byte or prepared.tokens_per_byte
-    marks = {*plan.markers, *dict(prompt.marks), *[prompt.end] * plan.implicit}
-    record.prompt = PromptMap(
-        tools_end=round(sizes[prompt.tools_end] * scale),
-        system_end=round(sizes[prompt.head_end] * scale),
-        end=round(sizes[-1] * scale),
-        stable_end=round(sizes[prepared.trail.match] * scale),
-        breakpoints=tuple([round(sizes[position] * scale) for position in sorted(marks)]),
-        broke_at=None if explainer.broke_at is None else round(sizes[explainer.broke_at] * scale),
+    places = (prompt.tools_end, prompt.head_end, prompt.end, prepared.trail.match, explainer.broke_at or 0)
+    marks = {*plan.markers, *dict(prompt.marks), prompt.end * plan.implicit}
+    sizes = list(map(prompt.sizes.__getitem__, (*places, *marks)))
+    record.prompt = partial(_map, sizes, explainer.per_byte or prepared.tokens_per_byte, explainer.broke_at is not None)
+
+
+def _map(sizes: list[int], scale: float, broke: bool) -> PromptMap:
+    tools, system, end, stable, change, *marks = (round(size * scale) for size in sizes)
+    return PromptMap(
+        tools_end=tools,
+        system_end=system,
+        end=end,
+        stable_end=stable,
+        breakpoints=tuple(sorted(filter(None, marks))),
+        broke_at=change if broke else None,
     )
 
 

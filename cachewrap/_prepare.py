@@ -67,7 +67,7 @@ def read(dialect: Dialect, body: Json) -> Draft:
 
 def kind_of(draft: Draft) -> int:
     """Tells one application's prompts from another's by how they open, whatever date or id they open with."""
-    texts = draft.system_texts()
+    texts = draft.system_texts
     if sum([len(text) for _, _, text in texts]) > MOST_BYTES:
         raise Unplannable
     if not texts and draft.contents[TOOLS]:
@@ -129,6 +129,9 @@ class Preparation:
             layout = self._wanted()
         if rules.binds_thinking and self.previous_id is None:
             layout = signed.choose(arranger, layout, route, before)
+        if self.dialect.must_repeat(draft.given):  # on another model, so not at this endpoint
+            first = memory.index.get(self.previous_ending() if draft.reply.stop == len(draft.rows) else self.ending)
+            layout = Layout(*first.layout) if first else AS_GIVEN
         self._apply(layout if forced is None else forced)
 
     def _with_markable_system(self) -> Draft:

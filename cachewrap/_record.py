@@ -1,5 +1,6 @@
 """The collector: gathers one call's counters as they arrive, and prices them when someone asks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any
@@ -35,7 +36,7 @@ class Record:
     held: float = 0.0
     changes: tuple[str, ...] = ()
     miss: Miss | None = None
-    prompt: PromptMap | None = None
+    prompt: Callable[[], PromptMap] | None = None
     would_be: Usage | None = None
     token_hours: float = 0.0
     partial: bool = True
@@ -95,7 +96,7 @@ class Record:
             partial=self.partial,
             calls=int(self.purpose == "call"),
             purpose=self.purpose,
-            prompt=self.prompt,
+            prompt=self.prompt() if self.prompt else None,
             **priced,
             **self.labels,
         )

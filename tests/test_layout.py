@@ -233,3 +233,15 @@ def test_e6_nothing_learned_in_one_scope_is_used_in_another(fake):
         with cachewrap.step(scope=tenant):
             last = MESSAGES.ask(client, with_line(clock(turn)), history(turn), "cab" if tenant == "a" else "abc")
     assert [change for change in last.changes if not change.startswith("marked")] == []
+
+
+@pytest.mark.parametrize("partial", [[], ["I can"]], ids=["same body", "continued"])
+def test_a_retry_with_a_fallback_credit_is_laid_out_as_the_refused_request_was(fake, partial):
+    client = MESSAGES.client(fake)
+    for turn, tools in enumerate(("cab", "bca", "abc")):
+        MESSAGES.ask(client, with_line(clock(turn)), history(turn), tools)
+    retry = {"model": "claude-opus-4-8", "extra_body": {"fallback_credit_token": "credit"}}
+    MESSAGES.ask(client, with_line(clock(2)), [*history(2), *partial], "abc", **retry)
+    refused, retried = fake.requests[-2:]
+    assert texts(retried) == [*texts(refused), *(("assistant", text) for text in partial)]
+    assert tool_names(retried) == tool_names(refused) == list("cab")

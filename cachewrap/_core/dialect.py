@@ -29,20 +29,18 @@ class Usage:
 
     @classmethod
     def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
-        total, read, written, output = (
-            n if type(n) is int and n >= 0 else None for n in (total, read, written, output)
-        )
+        total, read, written, output = map(_count, (total, read, written, output))
         if total is not None:
             if read and read > total:  # some hosts leave cached tokens out of a total that should hold them
                 total += read
             if written:  # and some count one token as both read and written
                 written = min(written, total - (read or 0))
-        split = {ttl: n for ttl, n in (by_ttl or {}).items() if type(n) is int and n > 0}
+        split = {ttl: n for ttl, n in by_ttl.items() if _count(n)} if by_ttl and written else {}
         return cls(total, read, written, output, split if sum(split.values()) <= (written or 0) else {})
 
     @classmethod
     def net(cls, uncached: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
-        cached = sum(n for n in (read, written) if type(n) is int and n > 0)
+        cached = (_count(read) or 0) + (_count(written) or 0)
         return cls.gross(uncached + cached if type(uncached) is int else None, read, written, output, by_ttl)
 
     def add(self, other: "Usage") -> None:
@@ -50,6 +48,10 @@ class Usage:
             if (count := getattr(other, name)) is not None:
                 setattr(self, name, (getattr(self, name) or 0) + count)
         self.by_ttl = {ttl: self.by_ttl.get(ttl, 0) + other.by_ttl.get(ttl, 0) for ttl in self.by_ttl | other.by_ttl}
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value >= 0 else None
 
 
 def dig(holder: Any, *path: str) -> Any:
@@ -137,6 +139,10 @@ class Dialect:
         return False
 
     def drops_stale_thinking(self, body: Json) -> bool:
+        return False
+
+    def must_repeat(self, body: Json) -> bool:
+        """Whether this is a retry that the provider takes only if its prompt is the one that was first sent."""
         return False
 
     def previous(self, body: Json) -> str | None:

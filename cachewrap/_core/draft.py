@@ -22,13 +22,15 @@ class Draft:
         self.rider: Json | None = None
         """A part to append to the last row."""
         self.layout: tuple[Any, ...] = ()
-        """Those fields of the layout carried out here that need only the request."""
+        """The layout whose moves have been carried out here."""
 
         self.head_rows = FIRST_MESSAGE
         while self.head_rows < len(rows) and dialect.role(rows[self.head_rows]) == "system":
             self.head_rows += 1
         self.reply = self.reply_before(len(rows))
         """The model's last turn. The conversation's previous request ended where it starts."""
+        self.system_texts = self.texts(range(SYSTEM, self.head_rows))
+        """As given, whatever is edited."""
 
     def fork(self) -> "Draft":
         forked = object.__new__(Draft)
@@ -60,9 +62,6 @@ class Draft:
                     if type(part.get("text")) is str and plain.issuperset(part)
                 ]
         return found
-
-    def system_texts(self) -> list[Text]:
-        return self.texts(range(SYSTEM, self.head_rows))
 
     def is_users_own(self, row: int) -> bool:
         """A user's message, as opposed to a tool's result in a role of its own."""

@@ -1,9 +1,8 @@
 """Keeps just enough of a request's blocks to say later which line of which one changed."""
 
 from array import array
+from itertools import repeat
 from zlib import crc32
-
-from xxhash import xxh3_64_digest
 
 from .blocks import encode
 from .dialect import TOOLS
@@ -15,7 +14,6 @@ MOST_BLOCKS = 64
 MOST_LINES = 4000
 LONGEST_TEXT = 32_000
 _NO_JSON = bytes(8)
-_BRACES = bytes.maketrans(b"{}", b",,")
 
 
 def lines_of(prompt: Prompt, position: int) -> list[bytes]:
@@ -31,8 +29,8 @@ def fingerprint(prompt: Prompt, position: int) -> bytes:
     """Eight bytes that ignore the order of JSON keys, then four for each line."""
     block, unordered = prompt.blocks[position - 1], _NO_JSON
     if block.startswith((b'{"', b'[{"')) and block.find(b"{", 2) > 0:  # a provider ignores the order at the top
-        fields = block[:LONGEST_TEXT].translate(_BRACES, b'" ').split(b",")
-        unordered = xxh3_64_digest(b",".join(sorted(fields)), len(block))
+        fields = block[:LONGEST_TEXT].replace(b"{", b",").replace(b"}", b",").split(b",")
+        unordered = sum(map(crc32, map(bytes.strip, fields, repeat(b' "')))).to_bytes(8)
     return unordered + array("I", map(crc32, lines_of(prompt, position))).tobytes()
 
 

@@ -5,6 +5,7 @@ its size. Odds are kept for the endpoint without the size and for the route with
 """
 
 from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from . import odds
@@ -72,7 +73,7 @@ class Forecast:
             self.credit(visit, start, stop)
         if trail.situation != "opens":
             route.unseen += ((trail.situation == "strays") - route.unseen) / 10
-        labels = [label for _, _, label in stretches]
+        labels = list(map(itemgetter(2), stretches))
         odds.sent(endpoint.returns, map(_general, labels), self.now, ENDPOINT_MEMORY)
         odds.sent(route.returns, labels, self.now, ROUTE_MEMORY)
 
@@ -82,15 +83,16 @@ class Forecast:
         late = gap > rules.default_lifetime
         if late and gap > max(rules.choices("auto") + self.lifetimes):  # as good as never
             return
-        shares, begin = [], 0
+        labels, shares, begin = [], [], 0
         for end, _, label in visit.stretches:
             if (overlap := sizes[end if end < stop else stop] - sizes[begin if begin > start else start]) > 0:
-                shares.append((label, overlap / (sizes[end] - sizes[begin])))
+                labels.append(label)
+                shares.append(overlap / (sizes[end] - sizes[begin]))
             begin = end
-        odds.returned(endpoint.returns, [(_general(label), share) for label, share in shares], now, gap)
+        odds.returned(endpoint.returns, zip(map(_general, labels), shares, strict=True), now, gap)
         route = self.route if route_key(visit.endpoint, visit.kind) == self.route.key else None
         if route:
-            odds.returned(route.returns, shares, now, gap)
+            odds.returned(route.returns, zip(labels, shares, strict=True), now, gap)
         if self.trail.situation == "strays":  # its history was kept warm elsewhere, so its gap is no pause
             return
         for section in ["head"] * (start < visit.head_end) + ["turns"] * (stop > visit.head_end):

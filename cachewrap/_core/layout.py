@@ -69,7 +69,7 @@ class Arranger:
     def learn(self, route: Route) -> None:
         """Notes which lines differ between this system prompt and an otherwise equal one."""
         key = digest(self.patterns) if self.patterns else 0
-        for row, part, text in self.draft.system_texts():
+        for row, part, text in self.draft.system_texts:
             key = xxh3(text.encode(), key ^ row << 20 ^ part)
         self.system = route.systems.get(str(key), [])
         self.is_familiar = bool(self.system)
@@ -90,7 +90,7 @@ class Arranger:
     def _scan(self) -> list[Any]:
         spans: list[list[int]] = []
         rest = 0
-        for row, part, text in self.draft.system_texts():
+        for row, part, text in self.draft.system_texts:
             lines = text.split("\n")
             named = volatile.declared(text, self.patterns)
             taken = {line for span in named for line in span}

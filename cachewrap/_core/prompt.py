@@ -92,7 +92,7 @@ class Prompt:
             position = self.starts[row]
         return 0, 0, 0
 
-    def mark(self, markers: dict[int, int], changes: list[str] = []) -> Draft:  # noqa: B006
+    def mark(self, markers: dict[int, int], changes: list[str]) -> Draft:
         """A copy of the draft with markers of these lifetimes at these positions, which `markable_at` gave."""
         draft, rules, first = self.draft.fork(), self.rules, len(changes)
         dialect = draft.dialect

@@ -16,7 +16,7 @@ Lines = tuple[int, int, range]
 def move(arranger: Arranger, layout: Layout, changes: list[str]) -> Draft:
     """A copy of the arranger's draft with the layout's tools and text in their places."""
     draft = arranger.draft.fork()
-    draft.layout = layout[:5] if any(layout[:5]) else ()
+    draft.layout = layout
     if layout.sort_tools or layout.tool_order:
         _order_tools(draft, arranger.tool_names(), layout, changes)
     if layout.moved:
@@ -70,7 +70,8 @@ def _move_system_text(draft: Draft, arranger: Arranger, layout: Layout, changes:
         if rules.late_system:
             # Thinking that was signed with this message in front of it needs it there for good.
             signed = draft.first_signed() if rules.binds_thinking else None
-            draft.late = (signed or len(draft.rows), dialect.late_row(draft.rows[spans[late[0]].row], text))
+            end = draft.reply.start if draft.reply and draft.reply.stop == len(draft.rows) else len(draft.rows)
+            draft.late = (signed or end, dialect.late_row(draft.rows[spans[late[0]].row], text))
         else:
             draft.rider = dialect.text("\n\n" + text)
 

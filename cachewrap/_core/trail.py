@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest as xxh3
 
+from .layout import Layout
 from .memory import Entry, Memory, Stretch, Visit
 from .prompt import Prompt
 
@@ -88,7 +89,8 @@ class Trail:
         if echoed is None:
             return "strays"  # its previous turn went through another worker, or has been forgotten
         self.previous, self.dropped = echoed, max(echoed.end - match, 0)
-        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings or echoed.layout != draft.layout:
+        has_moved = Layout(*echoed.layout).moved != Layout(*draft.layout).moved
+        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings or has_moved:
             return "restarts"
         return "advances" if match > echoed.match else "sticks" if match == echoed.match else "restarts"
 

@@ -34,6 +34,9 @@ class Messages(Dialect):
     def drops_stale_thinking(self, body: Json) -> bool:
         return drops_stale_thinking(body)
 
+    def must_repeat(self, body: Json) -> bool:
+        return bool(body.get("fallback_credit_token"))
+
     def previous(self, body: Json) -> str | None:
         previous: str | None = dig(body, "thread", "previous_message_id")
         return previous
@@ -83,8 +86,8 @@ class Messages(Dialect):
 
     def usage(self, counters: Json) -> Usage:
         # The top level sums only the plain passes, so where there are others, such as compaction, it is too low.
-        passes = [fields(one) for one in counters.get("iterations") or ()]
-        if all(one.get("type") == "message" for one in passes):
+        passes = list(map(fields, counters.get("iterations") or ()))
+        if not passes or all(one.get("type") == "message" for one in passes):
             return _one_pass(counters)
         total = Usage()
         for one in passes:
@@ -111,7 +114,7 @@ def _one_pass(counters: Json) -> Usage:
         counters.get("cache_read_input_tokens"),
         counters.get("cache_creation_input_tokens"),
         counters.get("output_tokens"),
-        {ttl: split.get(f"ephemeral_{ttl}_input_tokens") for ttl in ("5m", "1h")},
+        {"5m": split.get("ephemeral_5m_input_tokens"), "1h": split.get("ephemeral_1h_input_tokens")},
     )
 
 

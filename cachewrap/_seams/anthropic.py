@@ -5,6 +5,7 @@ mere presence changes the bytes of a raw Bedrock stream.
 """
 
 from collections.abc import AsyncIterator, Callable
+from functools import cache
 from inspect import signature
 from typing import Any
 
@@ -34,6 +35,11 @@ _CLOUDS = {
 _IDENTITY = ("api_key", "auth_token", "aws_profile", "aws_region", "project_id", "region", "workspace_id")
 
 
+@cache
+def _cloud_of(kind: type) -> str | None:
+    return next(filter(None, (_CLOUDS.get(base.__name__.removeprefix("Async")) for base in kind.__mro__)), None)
+
+
 class Messages(Stainless):
     sdk = anthropic
     dialect = MESSAGES
@@ -41,8 +47,7 @@ class Messages(Stainless):
 
     def identify(self, client: Any) -> None:
         url, held = str(client.base_url), vars(client)
-        clouds = (_CLOUDS.get(kind.__name__.removeprefix("Async")) for kind in client.__class__.__mro__)
-        self.provider = next(filter(None, clouds), None) or provider_of(url, "anthropic")
+        self.provider = _cloud_of(client.__class__) or provider_of(url, "anthropic")
         lasting_key = None if held.get("aws_session_token") else held.get("aws_access_key")
         self.address = address(url, lasting_key, *map(held.get, _IDENTITY), self.headers.get("anthropic-workspace-id"))
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from hashlib import blake2b
 from typing import Any
 from urllib.parse import urlsplit
+
+from xxhash import xxh3_64_hexdigest
 
 from .._call import Warming, warming
 from .._context import Binding
@@ -84,5 +85,5 @@ def _split(url: str) -> tuple[str, str]:
 
 
 def address(*identity: object) -> str:
-    """A one-way digest, since a credential is among what is given."""
-    return blake2b(repr(identity).encode(), digest_size=12).hexdigest()
+    """A digest, far shorter than the credential that is among what is given."""
+    return xxh3_64_hexdigest(repr(identity).encode())
