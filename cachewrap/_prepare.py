@@ -18,6 +18,7 @@ from ._core.evidence import keep_evidence
 from ._core.forecast import Forecast
 from ._core.habits import Endpoint, Route, route_key
 from ._core.layout import AS_GIVEN, Arranger, Layout
+from ._core.learning import Lesson, catch_up, note
 from ._core.memory import Memory, Visit
 from ._core.plan import Planner
 from ._core.prompt import BYTES_PER_TOKEN, Prompt
@@ -198,9 +199,14 @@ class Preparation:
         self.steers = rules.caching == "markers" and self.barred < Barred.ALL_BUT_SCOPE
         self.continued = memory.index.get(self.alias(self.previous_id)) if self.previous_id else None
         if self.continued:
-            forecast.credit(self.continued, 0, self.continued.end)
+            note(
+                self.endpoint,
+                Lesson(self.route, rules, self.now, "grows", [], [(self.continued, 0, self.continued.end)]),
+            )
         elif self.previous_id is None and warm is None and rules.caching == "markers":
-            forecast.learn(self.stretches)
+            note(self.endpoint, Lesson(self.route, rules, self.now, trail.situation, self.stretches, trail.visitors))
+            if self.options.store.fleet:  # it is about to be saved for the other workers
+                catch_up(self.endpoint)
         self.endpoint.calls += 1
         self.route.calls += 1
 
@@ -244,7 +250,7 @@ class Preparation:
         memory.add(self.visit)
         if parent and trail.match == parent.end < prompt.end and parent.ready is not None:
             self.superseded = parent.name  # all that it knew, this visit knows
-            memory.drop(parent.name)
+            memory.drop(parent.name, self.visit)
 
     def _affinity(self) -> int:
         """A routing key for this kind of prompt, spread over several once it is busy. A conversation keeps its own."""

@@ -170,7 +170,7 @@ class Explainer:
         place = span.place(self.given)
         fix = "cachewrap has seen that and now moves it, so later calls will hit."
         if position == self.prompt.head_end and self.trail.situation == "sticks":
-            fix = 'It can go no further than the end of the system prompt here; reorder="anywhere" lets it follow the history.'
+            fix = 'Here it can only go to the end of the system prompt; reorder="anywhere" lets it follow the history.'
         return replace(miss("system_changed", f"{place} changed", tokens, place), fix=fix)
 
     def _across_cuts(self, position: int, line: int, theirs: bytes) -> tuple[int, int]:

@@ -1,16 +1,14 @@
-"""Learns from each request, and turns what was learned into the expected cost of each way to send a stretch.
+"""Turns what was learned into the expected cost of each way to send a stretch.
 
-A stretch's class is a label such as `opens/0:7`: the request's situation, the blocks from its end, and after the colon
-its size. Odds are kept for the endpoint without the size and for the route with it; each is the other's prior.
+The endpoint's odds are the prior of each of its routes, and the table below is the endpoint's.
 """
 
-from functools import cache
-from operator import itemgetter
 from typing import NamedTuple
 
 from . import odds
-from .habits import Endpoint, Route, route_key
-from .memory import Stretch, Visit
+from .habits import Endpoint, Route
+from .learning import ROUTE_MEMORY, catch_up, general
+from .memory import Stretch
 from .rules import Rules
 from .trail import FAMILIAR, Trail
 
@@ -29,18 +27,12 @@ PRIORS = {
     "sticks": 0.15,
 }
 LATE_PRIOR = 0.02
-# How many sightings the next more general estimate is worth, and how many outcomes each level remembers.
+# How many sightings the next more general estimate is worth.
 ENDPOINT_STRENGTH, ROUTE_STRENGTH = 2.0, 4.0
-ENDPOINT_MEMORY, ROUTE_MEMORY = 400.0, 100.0
 # The lifetime turns on the ratio of two rare events, a pause and a conversation's end, so both have a stronger prior.
 PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH = 10.0, 60.0
 STRAY_HALF_LIFE = 1800.0
 FRESH_SECONDS, FRESH_GROWTH = 2.0, 1.1
-
-
-@cache
-def _general(label: str) -> str:
-    return label.partition(":")[0]
 
 
 class Outlook(NamedTuple):
@@ -64,44 +56,6 @@ class Forecast:
         self.now = trail.now
         self._later: dict[tuple[str, int], dict[int, float]] = {}
 
-    # Learning
-
-    def learn(self, stretches: list[Stretch]) -> None:
-        """Credits earlier requests with what this one sends again, and counts its own stretches as sent."""
-        trail, endpoint, route = self.trail, self.endpoint, self.route
-        for visit, start, stop in trail.visitors:
-            self.credit(visit, start, stop)
-        if trail.situation != "opens":
-            route.unseen += ((trail.situation == "strays") - route.unseen) / 10
-        labels = list(map(itemgetter(2), stretches))
-        odds.sent(endpoint.returns, map(_general, labels), self.now, ENDPOINT_MEMORY)
-        odds.sent(route.returns, labels, self.now, ROUTE_MEMORY)
-
-    def credit(self, visit: Visit, start: int, stop: int) -> None:
-        now, sizes, endpoint, rules = self.now, visit.sizes, self.endpoint, self.rules
-        gap = max(now - visit.time, 0.0)
-        late = gap > rules.default_lifetime
-        if late and gap > max(rules.choices("auto") + self.lifetimes):  # as good as never
-            return
-        labels, shares, begin = [], [], 0
-        for end, _, label in visit.stretches:
-            if (overlap := sizes[end if end < stop else stop] - sizes[begin if begin > start else start]) > 0:
-                labels.append(label)
-                shares.append(overlap / (sizes[end] - sizes[begin]))
-            begin = end
-        odds.returned(endpoint.returns, zip(map(_general, labels), shares, strict=True), now, gap)
-        route = self.route if route_key(visit.endpoint, visit.kind) == self.route.key else None
-        if route:
-            odds.returned(route.returns, zip(labels, shares, strict=True), now, gap)
-        if self.trail.situation == "strays":  # its history was kept warm elsewhere, so its gap is no pause
-            return
-        for section in ["head"] * (start < visit.head_end) + ["turns"] * (stop > visit.head_end):
-            odds.paused(endpoint.pauses, section, gap, late, ENDPOINT_MEMORY)
-            if route:
-                odds.paused(route.pauses, section, gap, late, ROUTE_MEMORY)
-        if late:
-            self.route._outlooks.clear()
-
     def count_stray(self, written: bool, read: bool) -> None:
         tries, hits = self._strays()
         keep = min(1.0, ROUTE_MEMORY / (tries + 1))
@@ -112,8 +66,6 @@ class Forecast:
         keep: float = 0.5 ** (max(self.now - at, 0) / STRAY_HALF_LIFE)  # forgetting is what makes us try again
         return tries * keep, hits * keep
 
-    # Forecasting
-
     def outlook(self, stretch: Stretch) -> Outlook:
         """On a busy route the odds move little from one call to the next, so an outlook is kept for a few."""
         end, times, label = stretch
@@ -122,6 +74,7 @@ class Forecast:
         outlook: Outlook | None
         made, calls, outlook = route._outlooks.get(key, (0.0, 0, None))
         if not outlook or abs(self.now - made) > FRESH_SECONDS or route.calls > calls * FRESH_GROWTH:
+            catch_up(self.endpoint)
             outlook = self._outlook(label, times, section)
             route._outlooks[key] = (self.now, route.calls, outlook)
         return outlook
@@ -179,8 +132,7 @@ class Forecast:
         return odds.late_share(self.route.pauses, section, overall, ROUTE_PAUSE_STRENGTH)
 
     def _chance(self, label: str, late: float) -> float:
-        general = _general(label)
-        kind, _, from_end = general.partition("/")
+        kind, _, from_end = general(label).partition("/")
         tries, hits = self._strays()
         elsewhere = (hits + PRIORS["strays"] * ROUTE_STRENGTH) / (tries + ROUTE_STRENGTH)
         if kind == "strays":
@@ -191,6 +143,6 @@ class Forecast:
             if label.endswith(f"/{FAMILIAR}")
             else (ENDPOINT_STRENGTH, ROUTE_STRENGTH)
         )
-        chance = odds.chance(self.endpoint.returns, general, self.now, late, prior, strengths[0])
+        chance = odds.chance(self.endpoint.returns, general(label), self.now, late, prior, strengths[0])
         chance = odds.chance(self.route.returns, label, self.now, late, chance, strengths[1])
         return chance + (1 - chance) * self.route.unseen * elsewhere

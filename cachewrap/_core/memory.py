@@ -90,11 +90,12 @@ class Memory:
             visit.landmarks.append(landmark)
             self.index[landmark] = visit
 
-    def drop(self, key: int) -> None:
+    def drop(self, key: int, heir: Visit | None = None) -> None:
+        """`heir` has just been added, and has taken over most of its landmarks."""
         item, weight = self._items.pop(key, (None, 0))
         self._free += weight
         if isinstance(item, Visit):
-            for landmark in item.landmarks:
+            for landmark in set(item.landmarks).difference(heir.landmarks if heir else ()):
                 if self.index.get(landmark) is item:
                     del self.index[landmark]
 

@@ -139,8 +139,9 @@ class Trail:
                     if position == stop:
                         break
 
-        last_few = () if self.situation == "grows" else (end - 1, end - 2, end - self.dropped)
-        for position in sorted({prompt.tools_end, head - 2, head - 1, head, *last_few, end}):
+        if self.situation == "grows":
+            return [*stretches, (end, 1, "grows/0")]
+        for position in sorted({prompt.tools_end, head - 2, head - 1, head, end - 1, end - 2, end - self.dropped, end}):
             if position <= match:
                 continue
             if position <= head and self.situation != "strays":
