@@ -2,8 +2,8 @@
 
 Every prompt has 20 tools, a 20 kB system prompt and messages of 500 characters: a third are text, a third tool calls
 and a third their results. A sample is a new conversation, opened by one untimed call and grown by three timed ones.
-Each call is made by every contender in random order, on objects of its own. Figures are medians of the samples' CPU
-time. The control is a second bare client, so its distance from 1 is the noise.
+Each call is made by every contender in random order, on objects of its own. Figures are CPU time: the median
+of the means of eight samples. The control is a second bare client, so its distance from 1 is the noise.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, product
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import _peers
@@ -27,7 +27,9 @@ from _rig import ANTHROPIC, APIS, Api, Wire, be_strict, check, heading, rehearse
 
 import cachewrap
 
-TIMED_CALLS, WARM_UPS, FEWEST_SAMPLES = 3, 2, 5
+TIMED_CALLS, WARM_UPS = 3, 2
+GROUP = 8
+"""Samples are averaged in groups of 32 calls first, or the median would skip the work that is done in batches."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,13 @@ async def measure(
         samples, deadline = [], time.monotonic() + options.seconds
         for number in count(WARM_UPS):
             samples.append(await sample(number))
-            if len(samples) >= FEWEST_SAMPLES and time.monotonic() > deadline:
+            if len(samples) >= GROUP and time.monotonic() > deadline:
                 break
         gc.unfreeze()
-    return {name: median(spent[name] for spent in samples) / TIMED_CALLS for name in contenders}
+    groups = [samples[start : start + GROUP] for start in range(0, len(samples) - GROUP + 1, GROUP)]
+    return {
+        name: median(fmean(spent[name] for spent in group) for group in groups) / TIMED_CALLS for name in contenders
+    }
 
 
 def report(case: tuple[str, ...], scenario: Scenario, seconds: dict[str, float]) -> None:

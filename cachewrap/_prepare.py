@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections.abc import Callable
 from enum import IntEnum
 from math import ceil, exp, log2
 from os import urandom
@@ -127,7 +128,7 @@ class Preparation:
             arranger.learn(route)
             if len(arranger.system) > 1 and (earlier := before()):
                 arranger.compare(route, earlier.system, within=True)
-            layout = self._wanted()
+            layout = self._wanted(is_follow_up=lambda: before() is not None)
         if rules.binds_thinking and self.previous_id is None:
             layout = signed.choose(arranger, layout, route, before)
         if self.dialect.must_repeat(draft.given):  # on another model, so not at this endpoint
@@ -141,14 +142,14 @@ class Preparation:
         self.changes.append("moved instructions into an opening developer message")
         return Draft(self.dialect, body)
 
-    def _wanted(self) -> Layout:
+    def _wanted(self, is_follow_up: Callable[[], bool]) -> Layout:
         arranger, route, binds = self.arranger, self.route, self.rules.binds_thinking
         if binds and route.replays_thinking:
             return AS_GIVEN
         wanted = arranger.wanted(route, xxh3(self.tools[0]))
         if binds and route.shuffles_tools:
             wanted = wanted._replace(sort_tools=True)
-        if rows := rows_to_search(arranger.draft, self.rules, route, arranger.is_familiar):
+        if rows := rows_to_search(arranger.draft, self.rules, route, arranger.is_familiar, is_follow_up):
             moved = rewrite.move(arranger, wanted, []) if wanted.moved or wanted.user_text else arranger.draft
             if cuts := find_cuts(moved, self.rules, route, rows):
                 return wanted._replace(cuts=cuts)

@@ -245,3 +245,22 @@ def test_a_retry_with_a_fallback_credit_is_laid_out_as_the_refused_request_was(f
     refused, retried = fake.requests[-2:]
     assert texts(retried) == [*texts(refused), *(("assistant", text) for text in partial)]
     assert tool_names(retried) == tool_names(refused) == list("cab")
+
+
+def test_a_question_that_follows_examples_is_cut_too(fake):
+    client = MESSAGES.client(fake)
+    for number in range(3):
+        last = MESSAGES.ask(client, None, ["An example.", "Its answer.", f"{HANDBOOK}\n\nGrade number {number}."])
+    assert last.read_tokens > 5000
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_conversations_whose_turns_share_a_template_keep_their_own_prefix(fake, workers):
+    clients = [MESSAGES.client(fake, store=cachewrap.MemoryStore()) for _ in range(workers)]
+    for number in range(4):
+        turns = []
+        for turn in range(4):
+            turns.append(f"{prose(600, 'template')}\n\n{prose(100, (number, turn))}")
+            last = MESSAGES.ask(clients[turn % workers], HANDBOOK, turns)
+            turns.append(prose(100, ("reply", number, turn)))
+    assert last.read_tokens == fake.requests[-2].input_tokens

@@ -110,9 +110,12 @@ def test_e3_no_rewrite_starts_where_stale_thinking_is_dropped_silently(fake):
 
 
 def test_e3_a_late_clock_that_stops_ticking_stays_ahead_of_the_thinking_signed_behind_it(fake):
+    first = worker(fake)
+    for minute, turns in enumerate((["Hi."], ["Hi.", "Hello.", "Well?"])):
+        BINDING.ask(first, f"Turn began: 10:0{minute}\n\n{HANDBOOK}", turns)
     conversation = Conversation(f"Turn began: 10:05\n\n{HANDBOOK}")
-    for _ in range(3):
-        conversation.turn(worker(fake, volatile="^Turn began.*"))
+    for client in (first, worker(fake), worker(fake)):
+        conversation.turn(client)
     assert [role for role, _ in rows(fake.requests[-1])][:4] == ["system", "user", "system", "assistant"]
 
 

@@ -30,7 +30,7 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def _plain(value: Any) -> Any:
-    return bytes(value).hex() if isinstance(value, bytes | bytearray) else repr(value)
+    return value[:MAY_HOLD_A_FILE].hex() if isinstance(value, bytes | bytearray) else repr(value)
 
 
 def encode(part: Any) -> bytes:

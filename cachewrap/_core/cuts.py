@@ -1,11 +1,12 @@
 """Finds where a long text stops being the same as in other requests, so that its stable start can carry a marker."""
 
 import re
+from collections.abc import Callable
 from itertools import islice, pairwise
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from .blocks import common_length
+from .blocks import common_length, echo
 from .dialect import SYSTEM
 from .draft import Draft, Text
 from .habits import Route, remember
@@ -40,36 +41,43 @@ def cuttable(draft: Draft, rules: Rules, rows: list[int]) -> list[Text]:
     ]
 
 
-def rows_to_search(draft: Draft, rules: Rules, route: Route, system_is_familiar: bool) -> list[int]:
-    """The opening, unless it can hold nothing new; and a user's last message, which may follow examples."""
+def rows_to_search(
+    draft: Draft, rules: Rules, route: Route, system_is_familiar: bool, is_follow_up: Callable[[], bool]
+) -> list[int]:
+    """The opening, unless it can hold nothing new; rows that were cut before; and a question that follows examples."""
     last = len(draft.rows) - 1
     rows = [] if system_is_familiar and draft.reply and not route.cuts else opening_rows(draft)
-    if last > draft.head_rows and not rules.binds_thinking and draft.is_users_own(last):
-        rows.append(last)
-    return rows
+    if rules.binds_thinking or last <= draft.head_rows:
+        return rows
+    # A row stays cut when later turns follow it, or the conversation would lose its own prefix.
+    later = {int(name.partition(":")[0]) for name in route.cuts} if route.cuts else set()
+    if draft.is_users_own(last) and cuttable(draft, rules, [last]) and not is_follow_up():
+        later.add(last)
+    return rows + [row for row in sorted(later) if draft.head_rows < row <= last and draft.is_users_own(row)]
 
 
 def find_cuts(draft: Draft, rules: Rules, route: Route, rows: list[int]) -> tuple[tuple[int, int, int], ...]:
     """The row, part and offset of each stable start."""
     texts = cuttable(draft, rules, rows)
-    return tuple((row, part, stop) for row, part, text in texts for stop in _stable_starts(text, route))
+    return tuple((row, part, stop) for row, part, text in texts for stop in _stable_starts(draft, row, text, route))
 
 
-def _stable_starts(text: str, route: Route) -> list[int]:
-    stops = [stop for start, stop in route.cuts.items() if _name(text[:stop]) == start and text[stop:].strip()]
-    key, whole = _name(text[:WORTH_A_CUT]), xxh3(text.encode())
+def _stable_starts(draft: Draft, row: int, text: str, route: Route) -> list[int]:
+    context = echo(draft, 0, row)  # a shared start is no use behind turns that differ
+
+    def name(stop: int) -> str:
+        return f"{row}:{xxh3(text[:stop].encode(), context)}"
+
+    stops = [stop for start, stop in route.cuts.items() if name(stop) == start and text[stop:].strip()]
+    key, whole = name(WORTH_A_CUT), xxh3(text.encode())
     earlier = route.paragraphs.get(key)
     if earlier is None or earlier[0] != whole:
         offsets = breaks(text)
         digests = [xxh3(text[start:stop].encode()) for start, stop in pairwise([0, *offsets])]
         shared = common_length(digests, earlier[1:]) if earlier else 0
         if shared and (stop := offsets[shared - 1]) >= max(stops, default=0) + WORTH_A_CUT:
-            remember(route.cuts, _name(text[:stop]), stop, 8)
+            remember(route.cuts, name(stop), stop, 8)
             stops.append(stop)
         earlier = [whole, *digests]
     remember(route.paragraphs, key, earlier, 8)
     return sorted(stops)
-
-
-def _name(text: str) -> str:
-    return str(xxh3(text.encode()))

@@ -76,7 +76,7 @@ class Route(Habits):
     """The shapes of lines seen to change, and whether they do so within a conversation."""
     paragraphs: dict[str, list[int]] = field(default_factory=dict)
     cuts: dict[str, int] = field(default_factory=dict)
-    """The digest and length of each stable start of a text that goes on differently."""
+    """The row, digest and length of each stable start of a text that goes on differently."""
     shuffles_tools: bool = False
     rewrites: bool = False
     """Some conversation here is in a layout of ours, which it must keep."""

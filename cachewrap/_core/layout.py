@@ -116,7 +116,9 @@ class Arranger:
             within = route.moving.get(str(span.shape))
             if span.declared or within is not None:
                 moved.append(index)
-                if (within or (span.declared and span.clock)) and self._may_go_late(span):
+                # Thinking signed behind a late line pins it there, so only a clock that is seen to tick may go.
+                ticks = within and span.clock if self.rules.binds_thinking else within or (span.declared and span.clock)
+                if ticks and self._may_go_late(span):
                     late.append(index)
         return Layout(moved=tuple(moved), late=tuple(late), user_text=bool(self.patterns), tool_order=order)
 
