@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from threading import Thread
 from typing import Any
 
-from . import _log, _outcome, _steps
+from . import _log, _outcome, _resend, _steps
+from ._attach import link_response
 from ._core.blocks import digest
 from ._core.dialect import Usage
 from ._core.layout import Layout
@@ -23,14 +24,14 @@ from ._prepare import Barred, Preparation, Target, Unplannable
 from ._prices import Tariff
 from ._record import Record
 from ._request import Request, renewal, warm_up, write
-from ._resend import resend
 from ._rules import rules_for, table
 from ._stats import Purpose
 
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
 _HOLDING = Guard("holding a call failed, so it was sent at once")
 _COUNTING = Guard("reading a response's usage failed, so its stats are incomplete")
-_SHARING = Guard("the shared store gave something unreadable, so local state is used")
+_KEEPING = Guard("keep-alive could not be started")
+_SHARING = Guard("sharing what a call taught failed")
 _HOOK = Guard("an on_call hook failed")
 _LOG = Guard("the call log could not be written")
 
@@ -53,7 +54,8 @@ class Call:
         self.exchange, self.options, self.warming = exchange, options, warming.get()
         if self.warming:
             warming.set(None)  # a call that a hook makes meanwhile is no pre-warm
-        self.context = copy_context()
+        self.context = copy_context() if options.on_call else None
+        """The hooks run in it, whichever thread ends the call."""
 
         hint = options.hinted_model(exchange.model)
         provider, model = options.provider or exchange.provider, hint or exchange.model
@@ -85,34 +87,36 @@ class Call:
         self._watcher: weakref.finalize[Any, Any] | None = None
         self._once = [True]
 
+    @property
+    def longest_wait(self) -> float:
+        return min(self.options.hold, self.exchange.timeout or self.options.hold)
+
     async def run(self) -> Any:
         exchange = self.exchange
         try:
             if self.options.mode != "off":
-                with _PLANNING:
-                    await self._prepare()
+                await self._prepare()
             if self.warming and self.request.body is exchange.body:  # even unplanned, it must not generate
                 self.request.body = exchange.dialect.warm_up(exchange.body, self.target.rules)
             if self.hold:
                 with _HOLDING:
                     self.record.held = await self.hold.wait()
-            try:
-                result, refusal = await self.send(), None
-            except Exception as error:
-                refusal = error
-            if refusal:  # outside the handler, so that a later error is not chained to one of our making
-                result = await resend(self, refusal)
+            result = await _resend.send(self)
         except BaseException as error:
             # Counters mean that it was answered and billed, and that the caller's own parser then failed.
             if answered := bool(self.record.counters):
                 self._count()
             self.conclude(complete=answered, answered=answered)
-            await self.flush(error)
+            await self.flush(waits=isinstance(error, Exception))
             raise
         if exchange.billed:
             self._count()
-        with _COUNTING:
+        try:
             result = exchange.follow(self, result)
+        except Exception as error:
+            _COUNTING.report(error)
+            with suppress(TypeError):
+                link_response(result, self.record)
         if not self.pending:
             self.conclude(complete=True, answered=exchange.billed)
             await self.flush()
@@ -125,39 +129,39 @@ class Call:
     # Before
 
     async def _prepare(self) -> None:
-        options, observing = self.options, self.options.mode == "observe"
-        if not self.exchange.billed:
-            if not observing:
-                self.exchange.rewrite(self)
-            return
+        observing = self.options.mode == "observe"
         try:
+            if not self.exchange.billed:
+                if not observing:
+                    self.exchange.rewrite(self)
+                return
             if observing:
-                as_if = self.target._replace(options=replace(options, mode="on"), endpoint=self.target.endpoint ^ 2)
+                as_if = self.target._replace(endpoint=self.target.endpoint ^ 2, is_shadow=True)
                 self.shadow = await self._plan(as_if, Barred.NOTHING)
-            prepared = await self._plan(self.target, Barred.EVERYTHING if observing else Barred.NOTHING)
-        except Unplannable:
-            return
-        self.request = self._write(prepared)
-        self.record.changes = tuple((self._write(self.shadow) if self.shadow else self.request).changes)
+            self.prepared = await self._plan(self.target, Barred.EVERYTHING if observing else Barred.NOTHING)
+            self.request = self._write(self.prepared)
+            self.record.changes = tuple((self._write(self.shadow) if self.shadow else self.request).changes)
+        except Exception as error:
+            if not isinstance(error, Unplannable):
+                _PLANNING.report(error)
+            self._withdraw()  # it goes as given, so nobody should wait for what it planned to write
+            self.prepared = self.shadow = self.hold = None
 
     async def _plan(self, target: Target, barred: Barred) -> Preparation:
-        options, exchange, is_real = self.options, self.exchange, target is self.target
+        options, exchange, is_real = self.options, self.exchange, not target.is_shadow
         store, driver = options.store, exchange.driver
         fleet = store.fleet if is_real else None
         prepared = Preparation(target, exchange.body, time.time(), barred)
         if fleet and prepared.route_key not in store.memory:  # a new worker needs the route's habits for its layout
-            with _SHARING:
-                await driver.offload(fleet.fetch, target.endpoint, prepared.route_key, [prepared.previous_ending()])
+            await fleet.fetch(target.endpoint, prepared.route_key, [prepared.previous_ending()]).result(driver)
         with store.lock:
             prepared.lay_out(store.memory)
         prepared.digest_blocks()
         if fleet:
-            with _SHARING:
-                await driver.offload(fleet.fetch, target.endpoint, prepared.route_key, prepared.lookups())
+            await fleet.fetch(target.endpoint, prepared.route_key, prepared.lookups()).result(driver)
         with store.lock:  # planning and claiming are one step, or two calls could each expect the other to write
             self._finish_plan(prepared, store.memory)
             if is_real:
-                self.prepared = prepared
                 self.record.labels["route"] = f"{prepared.route_key:016x}"
                 if options.hold and options.mode == "on" and driver.can_wait and not exchange.caches_by_itself(self):
                     self.hold = Hold.if_needed(self, prepared)
@@ -199,9 +203,10 @@ class Call:
     # After
 
     def _count(self) -> None:
-        self._add_to_steps(self.record)
-        if self.prepared and len(lifetimes := set(self.prepared.result.writes.values())) == 1:
-            self.record.written_for = self.target.rules.ttl(lifetimes.pop())
+        with _COUNTING:
+            self._add_to_steps(self.record)
+            if self.prepared and len(lifetimes := set(self.prepared.result.writes.values())) == 1:
+                self.record.written_for = self.target.rules.ttl(lifetimes.pop())
 
     def _add_to_steps(self, record: Record) -> None:
         for totals in self.step.totals if self.step else ():
@@ -212,30 +217,40 @@ class Call:
         self.pending = True
         if self._watcher:
             self._watcher.detach()
-        self._watcher = weakref.finalize(reader, self._abandon)
+        self._watcher = weakref.finalize(reader, self._abandon, weakref.ref(reader))
 
-    def _abandon(self) -> None:
+    def _abandon(self, reader: weakref.ref[object]) -> None:
         def end() -> None:
             self.conclude(complete=False)
-            self._share()
+            SYNC.run(self.flush(waits=False))
 
-        try:  # the collector may have interrupted code that holds one of our locks, or a hook's
-            Thread(target=end, name="cachewrap", daemon=False).start()
-        except RuntimeError:  # the interpreter is exiting
-            end()
+        if reader() is None:  # otherwise the interpreter is exiting, and would not wait for a thread
+            with suppress(RuntimeError):  # the collector may have interrupted code that holds a hook's lock
+                Thread(target=end, name="cachewrap", daemon=False).start()
+                return
+        end()
 
     def begin_output(self) -> None:
         """The provider has processed the prompt, so what this call wrote is readable."""
         self.started = True
+        if not (prepared := self.prepared):
+            return
+        prepared.visit.ready = time.time()
+        if shadow := self.shadow:
+            shadow.visit.ready = prepared.visit.ready
+        if hold := self.hold:
+            with _HOLDING:
+                hold.release()
+        if self.options.keep_alive and self.options.mode == "on" and self.step:
+            with _KEEPING:
+                keep_alive(self, prepared, self.step.keeps_alive)
+
+    def _withdraw(self) -> None:
+        """The call wrote and renewed nothing, and no longer vouches for what others were about to write."""
         with _HOLDING:
+            unwritten = self.hold.withdraw() if self.hold else ()
             for prepared in filter(None, (self.prepared, self.shadow)):
-                prepared.visit.ready = time.time()
-            if self.hold:
-                self.hold.release(written=True)
-                if self.pending and self.hold.announced:
-                    self.exchange.driver.spawn(self.exchange.driver.offload(self._announce, self.hold))
-            if self.options.keep_alive and self.options.mode == "on" and self.step and self.prepared:
-                keep_alive(self, self.prepared, self.step.keeps_alive)
+                prepared.visit.entries = [entry for entry in prepared.trail.entries if entry[0] not in unwritten]
 
     def conclude(self, complete: bool, answered: bool = True) -> None:
         """Ends the call, however it went. Only the first time counts."""
@@ -246,20 +261,14 @@ class Call:
         if self._watcher:
             self._watcher.detach()
         self.pending = False
-        if not self.started and complete:
-            self.begin_output()
-        elif not self.started:
-            with _HOLDING:
-                if self.hold:
-                    self.hold.release(written=False)
-                for prepared in filter(None, (self.prepared, self.shadow)):
-                    prepared.visit.entries = prepared.trail.entries  # it wrote and renewed nothing
+        if not self.started:
+            (self.begin_output if complete else self._withdraw)()
         if answered:
             self.record.partial = not complete
-            if self.prepared:
+            if prepared := self.prepared:
                 with _COUNTING:
-                    self._learn(self.prepared, self.record.usage())
-            self.publish(self.record)
+                    self._learn(prepared, self.record.usage())
+            self._publish(self.record)
 
     def _learn(self, prepared: Preparation, usage: Usage) -> None:
         store, record = self.options.store, self.record
@@ -271,43 +280,38 @@ class Call:
             if self.shadow and usage.total:
                 record.would_be = _outcome.estimate(self.shadow, prepared, usage)
 
-    def publish(self, record: Record) -> None:
+    def _publish(self, record: Record) -> None:
         record.ended = True
-        for hook in self.options.on_call:
-            with _HOOK:
-                self.context.copy().run(hook, record.stats)
+        if self.context is not None:
+            for hook in self.options.on_call:
+                with _HOOK:
+                    self.context.copy().run(hook, record.stats)
         if self.options.log:
             with _LOG:
                 _log.append(self.options.log, record.stats)
 
-    async def flush(self, error: BaseException | None = None) -> None:
-        """Finishes what the fleet must know, since a serverless process may be frozen once the call returns."""
-        if error is not None and not isinstance(error, Exception):  # a cancellation must not be kept waiting
-            self.flush_soon()
-            return
-        if self.options.store.fleet and self.prepared:
-            await self.exchange.driver.offload(self._share)
+    async def flush(self, waits: bool = True) -> None:
+        """Finishes what the fleet must know, since a serverless process may be frozen once the call returns.
+
+        A cancellation or an interrupt must not be kept waiting, so then it is only started.
+        """
+        prepared, hold, fleet = self.prepared, self.hold, self.options.store.fleet
         self.prepared = self.shadow = self.hold = None  # a stream that is kept must not keep its prompt's blocks
+        if fleet and prepared:
+            claimed = hold.announced if hold else []
+            with _SHARING:
+                if self.started:
+                    errand = fleet.save(prepared.endpoint, prepared.route, prepared.visit, prepared.superseded, claimed)
+                elif hold and claimed:
+                    errand = fleet.release(claimed, hold.prepared.visit.name, written=False)
+                else:
+                    return
+                if waits:
+                    await errand.result(self.exchange.driver)
 
     def flush_soon(self) -> None:
         """For code that cannot await: at once on a sync client, in the background on an async one."""
-        if self.exchange.driver is SYNC or not self.options.store.fleet:
-            SYNC.run(self.flush())
-        else:
-            self.exchange.driver.spawn(self.flush())
-
-    def _share(self) -> None:
-        if (fleet := self.options.store.fleet) and (prepared := self.prepared):
-            with _SHARING:
-                if self.hold:
-                    self._announce(self.hold)
-                if self.started:
-                    fleet.save(prepared.endpoint, prepared.route, prepared.visit, prepared.superseded)
-
-    def _announce(self, hold: Hold) -> None:
-        if (fleet := self.options.store.fleet) and hold.announced:
-            fleet.release(hold.announced, hold.prepared.visit.name, self.started)
-            hold.announced = []
+        SYNC.run(self.flush(waits=self.exchange.driver is SYNC))
 
     # Requests of our own
 
@@ -325,7 +329,7 @@ class Call:
 
     def account(self, record: Record) -> None:
         self._add_to_steps(record)
-        self.publish(record)
+        self._publish(record)
 
     async def renew(self, purpose: Purpose, prepared: Preparation, stop: int) -> Usage:
         """Sends a warm-up or a ping for this call's prompt up to a position, and counts it apart from the call."""

@@ -4,23 +4,39 @@ The sync driver's methods block instead of suspending, so a coroutine that await
 """
 
 import asyncio
-import concurrent.futures
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
 R = TypeVar("R")
 Work = Coroutine[Any, Any, R]
-Signal = Future[None]
 
 
-def fire(signal: "Signal | None") -> None:
-    if signal:
-        with suppress(InvalidStateError):
-            signal.set_result(None)
+class Signal:
+    """Happens once, for any number of threads and event loops. It takes no lock, so a finalizer may fire it."""
+
+    def __init__(self) -> None:
+        self.fired = False
+        self._listeners: set[Callable[[], object]] = set()
+
+    def fire(self) -> None:
+        self.fired = True
+        for wake in self._listeners.copy():
+            with suppress(RuntimeError):  # its loop has closed
+                wake()
+
+    @contextmanager
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        self._listeners.add(wake)
+        try:
+            if self.fired:
+                wake()
+            yield
+        finally:
+            self._listeners.discard(wake)
 
 
 class Driver:
@@ -40,19 +56,18 @@ class Driver:
         """The result of one of the SDK's own methods."""
         return value
 
-    async def wait(self, signal: Signal, seconds: float | None) -> None:
-        concurrent.futures.wait([signal], seconds)
-
-    async def offload(self, blocking: Callable[..., R], *args: Any) -> R:
-        return blocking(*args)
+    async def wait(self, seconds: float | None, signal: Signal | None = None) -> None:
+        """Returns after that long, or as soon as the signal has fired."""
+        woken: SimpleQueue[None] = SimpleQueue()
+        with (signal or Signal()).waking(lambda: woken.put(None)), suppress(Empty):
+            woken.get(timeout=seconds)
 
     def spawn(self, work: Work[Any]) -> None:
-        """Starts work that nobody awaits and that never keeps the process from exiting."""
+        """Starts work that nobody awaits and that never keeps the process from exiting. It may never get to run."""
         try:
             Thread(target=copy_context().run, args=(self.run, work), name="cachewrap", daemon=True).start()
-        except RuntimeError:
+        except RuntimeError:  # no thread is to be had
             work.close()
-            raise
 
 
 class AsyncDriver(Driver):
@@ -68,28 +83,28 @@ class AsyncDriver(Driver):
     async def result(self, value: Any) -> Any:
         return await value
 
-    async def wait(self, signal: Signal, seconds: float | None) -> None:
-        woken = self._loop.create_future()
-
-        def wake(_: object) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(woken.set_result, None)
-
-        signal.add_done_callback(wake)
-        await asyncio.wait([woken], timeout=seconds)
-
-    async def offload(self, blocking: Callable[..., R], *args: Any) -> R:
-        return await self._loop.run_in_executor(None, blocking, *args) if self.can_wait else blocking(*args)
+    async def wait(self, seconds: float | None, signal: Signal | None = None) -> None:
+        if not self.can_wait:
+            return
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        timer = None if seconds is None else loop.call_later(seconds, woken.set)
+        try:
+            with (signal or Signal()).waking(lambda: loop.call_soon_threadsafe(woken.set)):
+                await woken.wait()
+        finally:
+            if timer:
+                timer.cancel()
 
     def spawn(self, work: Work[Any]) -> None:
         def start() -> None:
             _tasks.add(task := self._loop.create_task(work, name="cachewrap"))
             task.add_done_callback(_tasks.discard)
 
-        if self.can_wait and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(start)
-        else:
-            work.close()
+        if self.can_wait:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(start)
+                return
+        work.close()
 
 
 SYNC = Driver()

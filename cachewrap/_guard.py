@@ -6,7 +6,7 @@ from pathlib import Path
 from types import TracebackType
 
 MOST_REMEMBERED = 1000
-_warned: set[object] = set()
+_warned: dict[object, object] = {}
 
 
 class CacheWarning(UserWarning):
@@ -14,9 +14,9 @@ class CacheWarning(UserWarning):
 
 
 def warn_once(topic: object, message: str) -> None:
-    if topic in _warned or len(_warned) >= MOST_REMEMBERED:
+    first = object()  # of several threads, only one can set it
+    if len(_warned) >= MOST_REMEMBERED or _warned.setdefault(topic, first) is not first:
         return
-    _warned.add(topic)
     try:
         warnings.warn(f"cachewrap: {message}", CacheWarning, stacklevel=2)
     except CacheWarning:  # warnings are errors in this process, and a call must not fail over one

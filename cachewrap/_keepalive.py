@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from ._drivers import Signal, fire
+from ._drivers import Signal
 from ._guard import Guard
 from ._steps import Step
 
@@ -19,11 +19,12 @@ _GUARD = Guard("a keep-alive ping failed, so that prefix is no longer kept alive
 
 
 def keep_alive(call: "Call", prepared: "Preparation", step: Step) -> None:
-    driver, entries = call.exchange.driver, prepared.visit.entries
-    if entries and step.running and driver.can_wait and prepared.dialect.warms_cheaply(prepared.given.given):
+    exchange, entries = call.exchange, prepared.visit.entries
+    can_ping = prepared.dialect.warms_cheaply(prepared.given.given) and not exchange.caches_by_itself(call)
+    if entries and can_ping and step.running and exchange.driver.can_wait:
         keeper = Keeper(call, prepared, step, *entries[-1])
         step.keep(keeper, superseded=set(prepared.prompt.keys).__contains__)
-        driver.spawn(keeper.run())
+        exchange.driver.spawn(keeper.run())
 
 
 class Keeper:
@@ -36,33 +37,37 @@ class Keeper:
         self._stopped = Signal()
 
     def stop(self) -> None:
-        fire(self._stopped)
+        self._stopped.fire()
 
     async def run(self) -> None:
-        prepared, rules = self.prepared, self.prepared.rules
-        kept = prepared.tokens(self.position)
-        ping = kept * rules.read + prepared.tokens(-1) - kept
-        miss = kept * (rules.premiums.get(self.lifetime, 1.0) - rules.read)
-        spent = 0.0
         with _GUARD:
+            affordable = left = self._affordable_pings()
             while await self._is_due():
                 if self._was_renewed():  # by a real call, which the pings so far have paid for
-                    spent = 0.0
+                    left = affordable
                     continue
-                if (spent := spent + ping) > miss:
+                if not left or not self.prepared.visit.entries:  # or the call's counters showed nothing cached
                     return
-                now = time.time()
-                usage = await self.call.renew("keep-alive", prepared, self.position)
+                left, now = left - 1, time.time()
+                usage = await self.call.renew("keep-alive", self.prepared, self.position)
                 if not usage.read or (usage.written or 0) > usage.read / 20:
                     return
                 self._renew(now)
 
+    def _affordable_pings(self) -> float:
+        """As many as cost no more than the miss, which spares whatever has a longer lifetime."""
+        tokens, rules = self.prepared.tokens, self.prepared.rules
+        spared = max((at for at, lifetime, _ in self.prepared.visit.entries if lifetime > self.lifetime), default=0)
+        kept = tokens(self.position)
+        miss = (kept - tokens(spared)) * (rules.premiums.get(self.lifetime, 1.0) - rules.read)
+        return max(miss, 0) // max(kept * rules.read + tokens(-1) - kept, 1)
+
     async def _is_due(self) -> bool:
-        while self.step.running and not self._stopped.done():
+        while self.step.running and not self._stopped.fired:
             left = self.expires - time.time()
             if left <= self.lifetime * EARLY:
                 return left > 0 or self._latest_expiry() > time.time()
-            await self.call.exchange.driver.wait(self._stopped, min(left - self.lifetime * EARLY, LOOK_EVERY))
+            await self.call.exchange.driver.wait(min(left - self.lifetime * EARLY, LOOK_EVERY), self._stopped)
         return False
 
     def _latest_expiry(self) -> float:
@@ -76,11 +81,13 @@ class Keeper:
         return self.expires > earlier
 
     def _renew(self, now: float) -> None:
-        store, keys = self.call.options.store, self.prepared.prompt.keys
+        store, prepared, keys = self.call.options.store, self.prepared, self.prepared.prompt.keys
         self.expires = now + self.lifetime
         with store.lock:
-            for visit in set(filter(None, map(store.memory.index.get, self.prepared.landmarks))):
+            for visit in set(filter(None, map(store.memory.index.get, prepared.landmarks))):
                 visit.entries = [
                     (at, life, now + life if at <= self.position and visit.keys[at] == keys[at] else expires)
                     for at, life, expires in visit.entries
                 ]
+        if store.fleet:
+            store.fleet.save(prepared.endpoint, prepared.route, prepared.visit)

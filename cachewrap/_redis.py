@@ -2,11 +2,12 @@
 
 Each process still plans from its own memory. Before a call it fetches, in one round trip, what others know about
 that prompt; afterwards it saves its own visit. Habits are saved whole and the copy that has seen more calls wins: a
-race loses a call's sightings together with its returns, so the odds stay unbiased. Every method here blocks, never
-raises, and does nothing while the server is failing.
+race loses a call's sightings together with its returns, so the odds stay unbiased.
+
+Whatever else is found in a key counts as nothing, and is overwritten. Hence the checksums, and MGET where GET would
+refuse a key of another type.
 """
 
-import time
 from array import array
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
@@ -15,66 +16,78 @@ from functools import cache
 from typing import Any
 
 import orjson
+from xxhash import xxh3_64_digest
 
+from . import _errands
+from ._core.blocks import digest
 from ._core.habits import Endpoint, Habits, Route
 from ._core.memory import Visit
-from ._guard import warn_once
+from ._errands import Errand, Errands
 from ._store import MemoryStore
 
 PREFIX = "cachewrap:1:"
-TIMEOUT = 0.25
-RETRY_AFTER = 2.0
-VISIT_SECONDS, HABIT_SECONDS, READY_MS = 3900, 86_400, 30_000
+VISIT_SECONDS, HABIT_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
 _LOCAL = ("response_id", "fingerprints", "texts")
+_SEEDS: dict[type, int] = {kind: digest([spec.name for spec in fields(kind)]) for kind in (Endpoint, Route, Visit)}
+"""With these, a release whose fields differ does not take our values for its own."""
 
 # KEYS: two habits, then landmarks. Returns the habits, then each distinct visit.
 _FETCH = """
-local found, seen = {redis.call('GET', KEYS[1]) or '', redis.call('GET', KEYS[2]) or ''}, {}
+local values, seen = redis.call('MGET', unpack(KEYS)), {}
+local found = {values[1], values[2]}
 for i = 3, #KEYS do
-  local name = redis.call('GET', KEYS[i])
+  local name = values[i]
   if name and not seen[name] then
     seen[name] = true
-    found[#found + 1] = redis.call('GET', name) or ''
+    found[#found + 1] = redis.call('MGET', ARGV[1] .. name)[1]
   end
 end
 return found
 """
-# KEYS: two habits, the visit, then its landmarks. ARGV: both expiries, the three values, a visit to delete.
+# KEYS: two habits, the visit, the one it supersedes, then landmarks. ARGV: three values, its name, both expiries.
 _SAVE = """
-for i = 1, 2 do redis.call('SET', KEYS[i], ARGV[i + 2], 'EX', ARGV[1]) end
-redis.call('SET', KEYS[3], ARGV[5], 'EX', ARGV[2])
-for i = 4, #KEYS do redis.call('SET', KEYS[i], KEYS[3], 'EX', ARGV[2]) end
-redis.call('DEL', ARGV[6])
+for i = 1, 2 do redis.call('SET', KEYS[i], ARGV[i], 'EX', ARGV[5]) end
+redis.call('SET', KEYS[3], ARGV[3], 'EX', ARGV[6])
+redis.call('DEL', KEYS[4])
+for i = 5, #KEYS do redis.call('SET', KEYS[i], ARGV[4], 'EX', ARGV[6]) end
 """
 # KEYS: prefixes, the longest first. ARGV: who asks, for how many ms. Returns a state and the index it applies to.
 _CLAIM = """
 local state, index = 'go', 0
 for i, key in ipairs(KEYS) do
-  local owner, waiting = redis.call('GET', key), key .. ':waiting'
+  local owner, waiting = redis.call('PTTL', key) > 0 and redis.call('MGET', key)[1], key .. ':waiting'
   if owner == 'ready' then return {'ready', i - 1} end
+  if redis.call('TYPE', waiting).ok ~= 'set' then redis.call('DEL', waiting) end
   if owner and owner ~= ARGV[1] then
     redis.call('SADD', waiting, ARGV[1])
     redis.call('PEXPIRE', waiting, 1000)
     return {'wait', i - 1}
   end
   redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
-  if redis.call('SREM', waiting, ARGV[1]) == 1 and state == 'go' and redis.call('SCARD', waiting) > 0
-      and redis.call('SET', key .. ':warmed', 1, 'NX', 'PX', 10000) then
-    state, index = 'inherited', i - 1
+  if redis.call('SREM', waiting, ARGV[1]) == 1 and state == 'go' then
+    state, index = redis.call('SCARD', waiting) > 0 and 'inherited' or 'lapsed', i - 1
   end
 end
 return {state, index}
+"""
+# KEYS: a prefix. ARGV: for how many ms to extend its claim, and for how many it gets no other warm-up.
+_RESERVE = """
+if not redis.call('SET', KEYS[1] .. ':warmed', 1, 'NX', 'PX', ARGV[2]) then return 0 end
+redis.call('PEXPIRE', KEYS[1], ARGV[1])
+return 1
 """
 # KEYS: prefixes. ARGV: who asks, and for how many ms to say that they are ready; 0 withdraws.
 _RELEASE = """
 for _, key in ipairs(KEYS) do
   if ARGV[2] ~= '0' then redis.call('SET', key, 'ready', 'PX', ARGV[2])
-  elseif redis.call('GET', key) == ARGV[1] then redis.call('DEL', key) end
+  elseif redis.call('MGET', key)[1] == ARGV[1] then redis.call('DEL', key) end
 end
 """
 
 
 class Fleet:
+    """Each method is one round trip, made in the background."""
+
     def __init__(self, store: MemoryStore, url: str) -> None:
         try:
             import redis
@@ -82,66 +95,96 @@ class Fleet:
             from redis.retry import Retry
         except ImportError:
             raise ImportError("A Redis store needs redis-py: install cachewrap's [redis] extra.") from None
-        self._store, self._resume_at = store, 0.0
-        limits = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT, "retry": Retry(NoBackoff(), 0)}
-        self._client: Any = redis.Redis.from_url(url.replace("valkey", "redis", url.startswith("valkey")), **limits)
-        self._client.connection_pool.max_connections = 4096
-        self._failures = (redis.RedisError, OSError)
+        self._store, self._errands = store, Errands()
+        self._client: Any = redis.Redis.from_url(
+            url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
+            socket_timeout=_errands.TIMEOUT,
+            socket_connect_timeout=_errands.TIMEOUT,
+            retry=Retry(NoBackoff(), 0),
+        )
 
-    def fetch(self, endpoint: int, route: int, landmarks: Sequence[int]) -> None:
-        found = self._run(_FETCH, [*_names("habits", (endpoint, route)), *_names("at", landmarks)])
-        if not found:
-            return
-        visits = [_visit(orjson.loads(saved)) for saved in found[2:] if saved]
-        with self._store.lock:
-            memory = self._store.memory
-            for key, kind, saved in ((endpoint, Endpoint, found[0]), (route, Route, found[1])):
-                if saved:
-                    memory.habits(key, kind).adopt(kind(**orjson.loads(saved)))
-            for visit in visits:
-                memory.add_shared(visit)
+    def after_fork(self) -> None:
+        self._errands = Errands()  # redis-py renews its own connections
 
-    def save(self, endpoint: Habits, route: Habits, visit: Visit, superseded: int) -> None:
-        with self._store.lock:
-            shared = {spec.name: getattr(visit, spec.name) for spec in fields(visit) if spec.name not in _LOCAL}
-            values = [
-                orjson.dumps(value, lambda packed: b64encode(packed).decode()) for value in (endpoint, route, shared)
-            ]
-            keys = [
-                *_names("habits", (endpoint.key, route.key)),
-                *_names("visit", [visit.name]),
-                *_names("at", visit.landmarks),
-            ]
-        seconds = max([VISIT_SECONDS, *(lifetime for _, lifetime, _ in visit.entries)])
-        self._run(_SAVE, keys, HABIT_SECONDS, seconds, *values, *_names("visit", [superseded]))
+    def fetch(self, endpoint: int, route: int, landmarks: Sequence[int]) -> Errand[None]:
+        """Adds to the store's memory what the fleet knows under these keys."""
 
-    def claim(self, keys: Sequence[int], owner: int, seconds: float) -> tuple[str, int]:
-        """`go`, or `wait`, `ready` or `inherited` with the index of the key concerned."""
-        state, index = self._run(_CLAIM, _names("hold", keys), owner, max(round(seconds * 1000), 200)) or (b"go", 0)
-        return state.decode(), index
+        def job() -> None:
+            keys = [*_names("habits", (endpoint, route)), *_names("at", landmarks)]
+            found = _run(self._client, _FETCH, keys, f"{PREFIX}visit:")
+            visits = [_visit(saved) for value in found[2:] if (saved := _unpacked(Visit, value))]
+            with self._store.lock:
+                memory = self._store.memory
+                for key, kind, value in ((endpoint, Endpoint, found[0]), (route, Route, found[1])):
+                    if (saved := _unpacked(kind, value)) and saved["key"] == key:
+                        memory.habits(key, kind).adopt(kind(**saved))
+                for visit in visits:
+                    memory.add_shared(visit)
 
-    def release(self, keys: Sequence[int], owner: int, written: bool) -> None:
-        self._run(_RELEASE, _names("hold", keys), owner, READY_MS if written else 0)
+        return self._errands.start(job)
 
-    def _run(self, script: str, keys: list[str], *args: Any) -> Any:
-        now = time.monotonic()
-        if now < self._resume_at:
-            return None
-        if self._resume_at:  # one call finds out whether the server is back
-            self._resume_at = now + RETRY_AFTER
-        try:
-            result = self._client.eval(script, len(keys), *keys, *args)
-        except self._failures as error:
-            self._resume_at = time.monotonic() + RETRY_AFTER
-            message = f"the Redis store failed ({type(error).__name__}). Calls go on with local state until it is back."
-            warn_once(self, message)
-            return None
-        self._resume_at = 0.0
-        return result
+    def save(
+        self, endpoint: Habits, route: Habits, visit: Visit, superseded: int = 0, claimed: Sequence[int] = ()
+    ) -> Errand[None]:
+        """Shares what an answered call taught, and says that the prefixes it claimed are ready."""
+
+        def job() -> None:
+            with self._store.lock:
+                shared = {spec.name: getattr(visit, spec.name) for spec in fields(visit) if spec.name not in _LOCAL}
+                values = [_packed(Endpoint, endpoint), _packed(Route, route), _packed(Visit, shared)]
+                keys = _names("habits", (endpoint.key, route.key)) + _names("visit", (visit.name, superseded))
+                keys += _names("at", visit.landmarks)
+            seconds = max([VISIT_SECONDS, *(lifetime for _, lifetime, _ in visit.entries)])
+            together = self._client.pipeline(transaction=False)
+            _run(together, _SAVE, keys, *values, f"{visit.name:x}", HABIT_SECONDS, seconds)
+            if claimed:
+                _run(together, _RELEASE, _names("hold", claimed), visit.name, READY_MS)
+            together.execute()
+
+        return self._errands.start(job)
+
+    def claim(self, keys: Sequence[int], owner: int, seconds: float) -> Errand[tuple[str, int]]:
+        """Gives a state and the index of the key concerned.
+
+        `go`: all are ours. `wait`: another process is writing it. `ready`: one has written it. `lapsed`: one gave it
+        up and it is now ours. `inherited`: the same, with yet others waiting.
+        """
+
+        def job() -> tuple[str, int]:
+            state, index = _run(self._client, _CLAIM, _names("hold", keys), owner, _ms(seconds))
+            return state.decode(), index
+
+        return self._errands.start(job)
+
+    def reserve_warm_up(self, key: int, seconds: float) -> Errand[bool]:
+        """Gives False if another process has sent this burst's."""
+        names = _names("hold", [key])
+        return self._errands.start(lambda: bool(_run(self._client, _RESERVE, names, _ms(seconds), WARMED_MS)))
+
+    def release(self, keys: Sequence[int], owner: int, written: bool) -> Errand[None]:
+        names = _names("hold", keys)
+        return self._errands.start(lambda: _run(self._client, _RELEASE, names, owner, READY_MS if written else 0))
+
+
+def _run(client: Any, script: str, keys: list[str], *args: Any) -> Any:
+    return client.eval(script, len(keys), *keys, *args)
 
 
 def _names(kind: str, keys: Sequence[int]) -> list[str]:
     return [f"{PREFIX}{kind}:{key:x}" for key in keys]
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000) + 1
+
+
+def _packed(kind: type, value: object) -> bytes:
+    data = orjson.dumps(value, lambda numbers: b64encode(numbers).decode())
+    return xxh3_64_digest(data, _SEEDS[kind]) + data
+
+
+def _unpacked(kind: type, value: bytes | None) -> Any:
+    return orjson.loads(value[8:]) if value and value[:8] == xxh3_64_digest(value[8:], _SEEDS[kind]) else None
 
 
 def _visit(saved: dict[str, Any]) -> Visit:

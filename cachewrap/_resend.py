@@ -24,43 +24,65 @@ _NOT_OUR_DOING = re.compile(
 _GUARD = Guard("a refusal could not be looked into, so it was passed on")
 
 
-async def resend(call: "Call", error: Exception) -> Any:
-    """Returns the result of a request that the provider does take, or raises the error that the caller is due."""
-    layout = call.prepared.layout if call.prepared else AS_GIVEN
-    others = _other_layouts(call, layout)
-    refused: tuple[Request, bool, str] | None = None
-    callers_error = None
-    while True:
-        status, message = _refusal(call, error)
-        callers_error = error if layout == AS_GIVEN else callers_error
+async def send(call: "Call") -> Any:
+    """Returns the result of a request that the provider takes, or raises the error that the caller is due."""
+    search = None
+    try:
+        while not (search and search.verdict):
+            try:
+                result = await call.send()
+            except Exception as error:
+                search = search or _Search(call)
+                if not search.goes_on(error) and not search.verdict:
+                    raise
+            else:
+                if search and search.refused:
+                    with _GUARD:
+                        _bar(call, *search.refused)
+                return result
+        raise search.verdict  # outside the handler, so that it is not chained to an error of our making
+    finally:
+        search = None  # its errors hold this frame, and the cycle would keep the caller's frames and their streams
+
+
+class _Search:
+    """What has been tried since the first error."""
+
+    def __init__(self, call: "Call") -> None:
+        self.call = call
+        self.layout = call.prepared.layout if call.prepared else AS_GIVEN
+        self.others = _other_layouts(call, self.layout)
+        self.refused: tuple[Request, bool, str] | None = None
+        self.as_given: Exception | None = None
+        self.verdict: Exception | None = None
+        """An earlier error that the caller is due, in place of the last."""
+
+    def goes_on(self, error: Exception) -> bool:
+        """Prepares another request, if one may fare better."""
+        with _GUARD:
+            if layout := self._next_layout(error):
+                self.layout = layout
+                self.call.prepare_again(layout, bare=self.refused is not None)
+                return True
+        return False
+
+    def _next_layout(self, error: Exception) -> Layout | None:
+        call, prepared = self.call, self.call.prepared
+        status, message = call.exchange.refusal(error) or (0, "")
         if status == 400 and call.target.rules.binds_thinking and _UNBOUND.search(message):
-            if (other := next(others, None)) is None:
-                raise callers_error or error
-            layout = other
-        elif call.warming:
-            if status != 400 or not call.prepared or not call.needs_output(call.prepared):
-                raise error
-        elif not refused and call.request.changes and _may_be_our_doing(status, message):
-            refused, layout = (call.request, bool(call.prepared and call.prepared.changes), message), AS_GIVEN
-            others = _other_layouts(call, layout)
-        else:
-            raise error
-        call.prepare_again(layout, bare=refused is not None)
-        try:
-            result = await call.send()
-        except Exception as again:
-            error = again
-        else:
-            if refused:
-                _bar(call, *refused)
-            return result
-
-
-def _refusal(call: "Call", error: Exception) -> tuple[int, str]:
-    refusal = None
-    with _GUARD:
-        refusal = call.exchange.refusal(error)
-    return refusal or (0, "")
+            other = next(self.others, None)
+            if self.layout == AS_GIVEN:
+                self.as_given = error
+            elif not other:
+                self.verdict = self.as_given
+            return other
+        if call.warming:
+            return self.layout if status == 400 and prepared and call.needs_output(prepared) else None
+        if self.refused or not call.request.changes or not _may_be_our_doing(status, message):
+            return None
+        self.refused = call.request, bool(prepared and prepared.changes), message
+        self.others = _other_layouts(call, AS_GIVEN)
+        return AS_GIVEN
 
 
 def _may_be_our_doing(status: int, message: str) -> bool:
@@ -71,10 +93,8 @@ def _may_be_our_doing(status: int, message: str) -> bool:
 
 
 def _other_layouts(call: "Call", tried: Layout) -> Iterator[Layout]:
-    layouts = []
-    with _GUARD:
-        draft = read(call.exchange.dialect, call.exchange.body)
-        layouts = recoverable(Arranger(draft, call.target.rules, call.options.volatile, anywhere=False))
+    draft = read(call.exchange.dialect, call.exchange.body)
+    layouts = recoverable(Arranger(draft, call.target.rules, call.options.volatile, anywhere=False))
     yield from (layout for layout in layouts if layout != tried)
 
 

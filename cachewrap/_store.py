@@ -1,7 +1,7 @@
 """Where what was learned, and what is in flight, live."""
 
 import os
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
@@ -24,7 +24,8 @@ class MemoryStore:
         if not isinstance(max_bytes, int) or max_bytes < 100_000:
             raise ValueError(f"max_bytes={max_bytes!r} is too small to learn anything. Give at least 100_000.")
         self._max_bytes = max_bytes
-        self.memory, self.gate, self.lock = Memory(max_bytes), Gate(), Lock()
+        self.memory, self.gate, self.lock = Memory(max_bytes), Gate(), RLock()
+        """The lock is reentrant because the collector may close a stream, and so end its call, while it is held."""
         _stores.add(self)
 
     def clear(self) -> None:
@@ -33,9 +34,11 @@ class MemoryStore:
             self.memory = Memory(self._max_bytes)
 
     def _after_fork(self) -> None:
-        if self.lock.locked():  # a thread that the child does not have was half-way through a change
+        if not self.lock.acquire(blocking=False):  # a thread that the child does not have was half-way through a change
             self.memory = Memory(self._max_bytes)
-        self.gate, self.lock = Gate(), Lock()
+        self.gate, self.lock = Gate(), RLock()
+        if self.fleet:
+            self.fleet.after_fork()
 
 
 _stores: WeakSet[MemoryStore] = WeakSet()

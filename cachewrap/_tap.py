@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakMethod, ref
 
 from ._call import Call
-from ._drivers import SYNC, Signal, fire
+from ._drivers import SYNC, Signal
 from ._guard import Guard
 
 _GUARD = Guard("reading a stream's usage failed, so its stats are incomplete")
@@ -24,7 +24,9 @@ class Tap:
     ) -> None:
         """`attach` is given each event and whether it had counters; `decode` makes one readable, or gives None."""
         self.call, self.events, self._attach, self._decode = call, events, attach, decode
+        self._is_routine = call.record.dialect.is_routine
         self.reading = False
+        """The caller is waiting for an event."""
         self._direct = False
         """Output has begun and nothing is held back, so events pass straight through."""
         self._ahead: deque[Any] = deque()
@@ -32,9 +34,9 @@ class Tap:
         self._wanted = False
         self._lock = Lock()
         call.watch(self)
-        if call.hold and not call.started:
-            peek = WeakMethod(self._peek_soon)
-            call.hold.when_wanted(lambda: (method := peek()) and method())
+        if (hold := call.hold) and not call.started:
+            peek = WeakMethod(self._want)
+            hold.when_wanted(lambda: (method := peek()) and method())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.events, name)
@@ -45,17 +47,18 @@ class Tap:
     def __next__(self) -> Any:
         if not self._direct:
             event = SYNC.run(self._take())
-        else:
+        else:  # what `_pull` does, without the cost of a coroutine
             self.reading = True
             try:
                 event = self._see(next(self.events, _END))
             except BaseException as error:
-                SYNC.run(self._end(complete=False, error=error))
+                SYNC.run(self._end(complete=False, waits=isinstance(error, Exception)))
                 raise
             finally:
                 self.reading = False
-            if not self.call.pending or event is _END or event is _HIDDEN:
-                event = SYNC.run(self._after(event))
+            if self.call.pending and event is not _END:
+                return event
+            event = SYNC.run(self._after(event))
         if event is _END:
             raise StopIteration
         return event
@@ -64,90 +67,89 @@ class Tap:
         return self
 
     async def __anext__(self) -> Any:
-        event = await (self._pull() if self._direct else self._take())
+        self.reading = True
+        try:
+            event = await (self._pull() if self._direct else self._take())
+        finally:
+            self.reading = False
         if event is _END:
             raise StopAsyncIteration
         return event
 
     async def _take(self) -> Any:
+        """The next event, whether or not it was read ahead."""
         with self._lock:
             peeking, self.reading = self._peeking, True
         try:
             if peeking:
-                await self.call.exchange.driver.wait(peeking, None)
+                await self.call.exchange.driver.wait(None, peeking)
+            if self._ahead and isinstance(self._ahead[0], Exception):
+                raise self._ahead.popleft()  # in a variable, it and this frame would hold each other
             event = self._ahead.popleft() if self._ahead else await self._pull()
         finally:
             self.reading = False
         self._direct = self.call.started and not self._ahead
         if self._wanted and not self.call.started:
-            self._peek_soon()
-        if isinstance(event, Exception):
-            raise event
+            self.call.exchange.driver.spawn(self._peek())
         return event
 
     async def _pull(self) -> Any:
-        events, was_reading, self.reading = self.events, self.reading, True
+        call, events = self.call, self.events
         try:
-            event = self._see(next(events, _END) if self.call.exchange.driver is SYNC else await anext(events, _END))
+            event = self._see(next(events, _END) if call.exchange.driver is SYNC else await anext(events, _END))
         except BaseException as error:
-            await self._end(complete=False, error=error)
+            await self._end(complete=False, waits=isinstance(error, Exception))
             raise
-        finally:
-            self.reading = was_reading
-        return event if self.call.pending and event is not _END and event is not _HIDDEN else await self._after(event)
+        return event if call.pending and event is not _END else await self._after(event)
 
     def _see(self, event: Any) -> Any:
-        call = self.call
         if event is _END:
             return event
+        call = self.call
         try:
             readable = self._decode(event) if self._decode else event
-            dialect = call.record.dialect
-            if call.started and (readable is None or dialect.is_routine(readable)):
+            if call.started and (readable is None or self._is_routine(readable)):
                 self._attach(event, False)
                 return event
-            counted = call.record.see(readable)
+            dialect, counted = call.record.dialect, call.record.see(readable)
             if not call.started and readable is not None and dialect.is_output(readable):
                 call.begin_output()
             self._attach(event, counted)
-            if counted and call.request.hides_usage and dialect.is_usage_only(readable):
-                return _HIDDEN
-            if readable is not None and dialect.is_last(readable):  # many callers stop reading here
+            is_ours = counted and call.request.hides_usage and dialect.is_usage_only(readable)
+            if is_ours or (readable is not None and dialect.is_last(readable)):  # many callers stop reading here
                 call.conclude(complete=True)
+            return _HIDDEN if is_ours else event
         except Exception as error:
             _GUARD.report(error)
-        return event
+            return event
 
     async def _after(self, event: Any) -> Any:
         if event is _HIDDEN:
-            self.call.conclude(complete=True)
             return await self._pull()
         await self._end(complete=not self.call.record.dialect.announces_end)
         return event
 
-    async def _end(self, complete: bool, error: BaseException | None = None) -> None:
+    async def _end(self, complete: bool, waits: bool = True) -> None:
         self.call.conclude(complete)
-        await self.call.flush(error)
+        await self.call.flush(waits)
 
-    def _peek_soon(self) -> None:
-        with self._lock:
+    def _want(self) -> None:
+        if not self._wanted:
             self._wanted = True
-            if self.reading or self._peeking or self.call.started or not self.call.pending:
-                return
-            self._peeking = Signal()
-        try:
             self.call.exchange.driver.spawn(self._peek())
-        except RuntimeError:  # no thread to be had: the follower goes when the claim lapses
-            fire(self._peeking)
 
     async def _peek(self) -> None:
+        with self._lock:  # only now, or a caller would wait for ever on work that never got to run
+            if self.reading or self._peeking:
+                return
+            self._peeking = peeking = Signal()
         try:
             while not self.call.started and self.call.pending:
                 self._ahead.append(await self._pull())
         except Exception as error:  # the caller meets it where it would have
             self._ahead.append(error)
         finally:
-            fire(self._peeking)
+            peeking.fire()
 
 
 def end_on_close(
@@ -157,8 +159,10 @@ def end_on_close(
     original, watching = WeakMethod(getattr(target, name)), tap and ref(tap)
 
     def conclude() -> bool:
-        reader = watching and watching()
-        if reader and reader.reading:  # the SDK is closing it at the end, which the tap is about to see
+        reader = watching() if watching else None
+        # While it is read, the SDK is closing it at an end that the tap is about to see. Once it is dropped, its
+        # finalizer ends the call, away from the collector.
+        if original() is None or (watching and (reader is None or reader.reading)):
             return False
         call.conclude(complete=is_whole())
         return True
@@ -175,9 +179,11 @@ def end_on_close(
         try:
             if method := original():
                 await method()
-        finally:
-            concluded = conclude()
-        if concluded:
+        except BaseException:
+            if conclude():
+                call.flush_soon()
+            raise
+        if conclude():
             await call.flush()
 
     setattr(target, name, aclose if awaited else close)

@@ -2,14 +2,14 @@
 
 import time
 from dataclasses import dataclass, field
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from .._call import Call
 from .._core.blocks import digest
-from .._core.dialect import FIRST_MESSAGE, Json, without
+from .._core.dialect import FIRST_MESSAGE, Json, dig, without
 from .._core.rules import HOUR
-from .._drivers import Driver, Signal, fire
+from .._drivers import Driver, Signal
 from .._guard import Guard
 from .._prepare import Preparation
 
@@ -20,6 +20,7 @@ MOST_CACHES = 32
 LONGEST = 3 * HOUR
 MARGIN = 15.0
 """A cache this close to its end is not used, in case the clocks differ."""
+CLOSING_WAIT = 5.0
 _INSIDE = ("systemInstruction", "tools", "toolConfig")
 _GUARD = Guard("a stored cache could not be made, extended or deleted")
 
@@ -31,48 +32,93 @@ class Stored:
     """The last to use it, through which its costs are reported."""
     lifetime: float
     expires: float
+    tokens: int
     name: str | None = None
     """None while it is being made, and after a refusal, when `expires` is the time to try again."""
-    tokens: int = 0
+    was_read: bool = False
+    begun: float = field(default_factory=lambda: time.monotonic())
     settled: Signal = field(default_factory=Signal)
+    """Fires when the latest request to make or extend it has ended."""
 
-    def charge(self, seconds: float, created: bool = False) -> None:
+    async def create(self, inside: Json) -> None:
+        api, model = self.exchange.api, self.exchange.resource
+        try:
+            with _GUARD:
+                if api.vertexai and not model.startswith("projects/"):
+                    model = f"projects/{api.project}/locations/{api.location}/{model}"
+                made = await self.exchange.request("post", "cachedContents", inside | self._ttl | {"model": model})
+                self.name = made["name"]
+                if type(counted := dig(made, "usageMetadata", "totalTokenCount")) is int:
+                    self.tokens = counted
+                self._charge(self.lifetime, created=True)
+        finally:
+            self.settled.fire()
+
+    async def extend(self, name: str, expires: float) -> None:
+        try:
+            with _GUARD:
+                await self.exchange.request("patch", name, self._ttl)
+                added, self.expires = expires - self.expires, expires
+                self._charge(added)
+        finally:
+            self.settled.fire()
+
+    async def delete(self, driver: Driver) -> None:
+        name, self.name = self.name, None
+        if name and (left := self.expires - time.time()) > 0:
+            with _GUARD:
+                await self.exchange.request("delete", name, {}, driver)
+                self._charge(-min(left, self.lifetime))
+
+    @property
+    def _ttl(self) -> Json:
+        return {"ttl": f"{self.lifetime:.0f}s"}
+
+    def _charge(self, seconds: float, created: bool = False) -> None:
         record = self.call.upkeep_record("storage")
         record.counters, record.token_hours = {"promptTokenCount": self.tokens * created}, self.tokens * seconds / HOUR
         self.call.account(record)
 
 
 class StoredCaches:
+    """One client's."""
+
     def __init__(self) -> None:
         self._stored: dict[tuple[int, int], Stored] = {}
-        self._lock = Lock()
+        self._is_reused = False
+        """A client made for one request would pay for a cache, and delete it on closing."""
+        self._lock = RLock()  # the collector closes a dropped client, wherever it interrupts
 
     async def send(self, exchange: "Generate", call: Call, body: Json) -> Any:
         found = None
         with _GUARD:
             found = await self._find(exchange, call)
-        if found:
-            stored, shortened = found
-            try:
-                result = await exchange.generate(shortened)
-            except Exception as error:
-                status, _ = exchange.refusal(error) or (0, "")
-                if status not in (400, 403, 404):
-                    raise
-                if status == 400:
-                    await self._delete(stored, exchange.driver)
-                else:  # it has expired or been deleted
-                    stored.expires = 0
-            else:
-                call.record.changes += ("read a stored cache",)
-                return result
-        return await exchange.generate(body)
+        if not found:
+            return await exchange.generate(body)
+        stored, shortened = found
+        try:
+            result = await exchange.generate(shortened)
+        except Exception as error:
+            status, _ = exchange.refusal(error) or (0, "")
+            if status not in (400, 403, 404):
+                raise
+        else:
+            stored.was_read = True
+            call.record.changes += ("read a stored cache",)
+            return result
+        result = await exchange.generate(body)  # if this is refused too, the cache was not the cause
+        if stored.was_read and status != 400:  # it has expired or been deleted, and may be made anew
+            stored.expires = 0
+        else:
+            exchange.driver.spawn(stored.delete(exchange.driver))
+        return result
 
     async def _find(self, exchange: "Generate", call: Call) -> tuple[Stored, Json] | None:
-        if not (prepared := call.prepared) or prepared.previous_id or prepared.barred:
+        is_reused, self._is_reused = self._is_reused, True
+        prepared, now, driver = call.prepared, time.time(), exchange.driver
+        if not (is_reused and prepared and driver.can_wait) or prepared.previous_id or prepared.barred:
             return None
-        prompt, now, driver = prepared.prompt, time.time(), exchange.driver
-        identity = digest(*map(call.request.body.get, ("tools", "toolConfig")))
+        prompt, identity = prepared.prompt, digest(*map(call.request.body.get, ("tools", "toolConfig")))
         # Naming a stored cache turns the implicit one off, so it must hold most of the prompt.
         positions = [
             at for at in range(prompt.end - 1, prompt.head_end - 1, -1) if prompt.sizes[at] * 2 > prompt.sizes[-1]
@@ -82,58 +128,32 @@ class StoredCaches:
             position = next((at for at in positions if (prompt.keys[at], identity) in self._stored), 0)
             if is_new := not position:
                 position, lifetime = _worth_storing(call, prepared)
-                if position not in positions or len(self._stored) >= MOST_CACHES or not driver.can_wait:
+                if position not in positions or len(self._stored) >= MOST_CACHES:
                     return None
-                self._stored[prompt.keys[position], identity] = Stored(exchange, call, lifetime, now + lifetime)
+                tokens = round(prepared.tokens(position))
+                self._stored[prompt.keys[position], identity] = Stored(exchange, call, lifetime, now + lifetime, tokens)
             stored = self._stored[prompt.keys[position], identity]
             stored.exchange, stored.call = exchange, call
-            added = now + stored.lifetime - stored.expires
-            if extends := bool(stored.name) and added > stored.lifetime / 10:
-                stored.expires += added
-        inside, rest = _split(prepared, position)
-        if is_new:
-            driver.spawn(self._create(stored, inside))
-        elif extends:
-            driver.spawn(self._extend(stored, added))
-        if not stored.settled.done():
-            start = time.monotonic()
-            await driver.wait(stored.settled, min(call.options.hold, exchange.timeout or call.options.hold))
+            inside, rest = _split(prepared, position)
+            if is_new:
+                driver.spawn(stored.create(inside))
+            elif stored.name and stored.settled.fired and stored.expires - now < stored.lifetime * 0.9:
+                stored.settled = Signal()
+                driver.spawn(stored.extend(stored.name, now + stored.lifetime))
+        start = time.monotonic()
+        if not (stored.name or stored.settled.fired) and (left := stored.begun + call.longest_wait - start) > 0:
+            await driver.wait(left, stored.settled)
             call.record.held += time.monotonic() - start
-        return (stored, rest | {"cachedContent": stored.name}) if stored.name else None
-
-    async def _create(self, stored: Stored, inside: Json) -> None:
-        api, model = stored.exchange.api, stored.exchange.resource
-        if api.vertexai and not model.startswith("projects/"):
-            model = f"projects/{api.project}/locations/{api.location}/{model}"
-        try:
-            with _GUARD:
-                made = await stored.exchange.request(
-                    "post", "cachedContents", inside | {"model": model, "ttl": f"{stored.lifetime:.0f}s"}
-                )
-                stored.name, stored.tokens = made["name"], made["usageMetadata"]["totalTokenCount"]
-                stored.charge(stored.lifetime, created=True)
-        finally:
-            fire(stored.settled)
-
-    async def _extend(self, stored: Stored, added: float) -> None:
-        with _GUARD:
-            await stored.exchange.request("patch", str(stored.name), {"ttl": f"{stored.lifetime:.0f}s"})
-            stored.charge(added)
-
-    async def _delete(self, stored: Stored, driver: Driver) -> None:
-        name, stored.name = stored.name, None
-        if name and (left := stored.expires - time.time()) > 0:
-            with _GUARD:
-                await stored.exchange.request("delete", name, {}, driver)
-                stored.charge(-left)
+        return (stored, rest | {"cachedContent": name}) if (name := stored.name) else None
 
     async def delete_all(self, driver: Driver) -> None:
         with self._lock:
-            stored, self._stored = self._stored, {}
-        for one in stored.values():
-            if not one.settled.done():
-                await driver.wait(one.settled, 5)
-            await self._delete(one, driver)
+            every, self._stored = self._stored, {}
+        deadline = time.monotonic() + CLOSING_WAIT
+        for stored in every.values():
+            if (left := deadline - time.monotonic()) > 0:  # the rest expire by themselves
+                await driver.wait(left, stored.settled)
+                await stored.delete(driver)
 
 
 def _worth_storing(call: Call, prepared: Preparation) -> tuple[int, float]:
@@ -146,9 +166,10 @@ def _worth_storing(call: Call, prepared: Preparation) -> tuple[int, float]:
     rates = call.record.tariff.rates(round(prepared.tokens(-1)))
     if not rates or not position or prepared.tokens(position) < prepared.rules.minimum:
         return 0, 0.0
-    lifetime = min((rates["input"] - rates["read"]) / rates["storage"] * HOUR, LONGEST)
+    saving, storage = rates["input"] - rates["read"], rates["storage"]
+    lifetime = min(saving / storage * HOUR, LONGEST) if storage else LONGEST
     last_sent = next(visit.time for visit, _, stop in trail.visitors if stop >= position)
-    return position if prepared.now - last_sent < lifetime else 0, lifetime
+    return position if saving > 0 and max(prepared.now - last_sent, 4 * MARGIN) < lifetime else 0, lifetime
 
 
 def _split(prepared: Preparation, position: int) -> tuple[Json, Json]:
