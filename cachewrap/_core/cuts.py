@@ -44,16 +44,19 @@ def cuttable(draft: Draft, rules: Rules, rows: list[int]) -> list[Text]:
 def rows_to_search(
     draft: Draft, rules: Rules, route: Route, system_is_familiar: bool, is_follow_up: Callable[[], bool]
 ) -> list[int]:
-    """The opening, unless it can hold nothing new; rows that were cut before; and a question that follows examples."""
-    last = len(draft.rows) - 1
-    rows = [] if system_is_familiar and draft.reply and not route.cuts else opening_rows(draft)
-    if rules.binds_thinking or last <= draft.head_rows:
-        return rows
-    # A row stays cut when later turns follow it, or the conversation would lose its own prefix.
-    later = {int(name.partition(":")[0]) for name in route.cuts} if route.cuts else set()
-    if draft.is_users_own(last) and cuttable(draft, rules, [last]) and not is_follow_up():
-        later.add(last)
-    return rows + [row for row in sorted(later) if draft.head_rows < row <= last and draft.is_users_own(row)]
+    """The rows that may hold a new stable start, and those in which one was found before.
+
+    A row stays cut when later turns follow it, or the conversation would lose its own prefix.
+    """
+    first, last = draft.head_rows, len(draft.rows) - 1
+    rows = set() if system_is_familiar else set(range(SYSTEM, first))
+    if route.cuts:
+        rows.update(int(name.partition(":")[0]) for name in route.cuts)
+    # The first message, and a last one that may be a question after examples.
+    turns = [] if first > last else [first] if rules.binds_thinking or not draft.is_users_own(last) else [first, last]
+    if cuttable(draft, rules, turns) and not is_follow_up():
+        rows.update(turns)
+    return sorted(row for row in rows if row <= min(first, last) or (row <= last and draft.is_users_own(row)))
 
 
 def find_cuts(draft: Draft, rules: Rules, route: Route, rows: list[int]) -> tuple[tuple[int, int, int], ...]:

@@ -47,15 +47,16 @@ def keep_evidence(visit: Visit, trail: Trail, show_text: bool) -> None:
     prompt, parent, match = trail.prompt, trail.parent, trail.match
     kept: dict[int, bytes] = {}
     if parent and match == parent.end:
-        kept = parent.fingerprints.copy()
+        kept, visit.new_evidence = parent.fingerprints.copy(), parent.new_evidence
     elif parent:
         kept = {position: mark for position, mark in parent.fingerprints.items() if position <= match}
     opening = range(match + 1 if kept else 1, min(prompt.head_end + 4, prompt.end, MOST_BLOCKS // 2) + 1)
     for position in (*opening, *range(max(match, prompt.end - 8, opening.stop - 1) + 1, prompt.end + 1)):
         kept[position] = fingerprint(prompt, position)
+        visit.new_evidence += len(kept[position])
     if len(kept) > MOST_BLOCKS + 16:
         for position in sorted(kept)[MOST_BLOCKS // 2 : -MOST_BLOCKS // 2]:
-            del kept[position]
+            visit.new_evidence = max(visit.new_evidence - len(kept.pop(position)), 0)
     visit.fingerprints = kept
     if show_text:
         visit.texts = {position: b"\n".join(lines_of(prompt, position))[:LONGEST_TEXT] for position in kept}

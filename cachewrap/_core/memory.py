@@ -42,6 +42,8 @@ class Visit:
     # These stay in this process.
     response_id: str | None = None
     fingerprints: dict[int, bytes] = field(default_factory=dict)
+    new_evidence: int = 0
+    """The bytes of those fingerprints that are not shared with another visit."""
     texts: dict[int, bytes] | None = None
 
     @property
@@ -50,9 +52,9 @@ class Visit:
 
     @property
     def weight(self) -> int:
-        listed = 130 * (len(self.stretches) + len(self.entries)) + 90 * len(self.landmarks)
-        kept = sum(map(len, self.fingerprints.values())) + 70 * len(self.fingerprints)
-        return 1000 + 12 * len(self.keys) + listed + kept + (sum(map(len, self.texts.values())) if self.texts else 0)
+        listed = 100 * (len(self.stretches) + len(self.entries)) + 60 * len(self.landmarks)
+        kept = 90 * len(self.fingerprints) + self.new_evidence
+        return 700 + 12 * len(self.keys) + listed + kept + (sum(map(len, self.texts.values())) if self.texts else 0)
 
 
 class Memory:
