@@ -18,7 +18,7 @@ from ._core.draft import Draft
 from ._core.evidence import keep_evidence
 from ._core.forecast import Forecast
 from ._core.habits import Endpoint, Route, route_key
-from ._core.layout import AS_GIVEN, Arranger, Layout
+from ._core.layout import AS_GIVEN, Arranger, Cuts, Layout
 from ._core.learning import Lesson, catch_up, note
 from ._core.memory import Memory, Visit
 from ._core.plan import Planner
@@ -129,12 +129,13 @@ class Preparation:
             if len(arranger.system) > 1 and (earlier := before()):
                 arranger.compare(route, earlier.system, within=True)
             layout = self._wanted(is_follow_up=lambda: before() is not None)
+        stable = layout.cuts
         if rules.binds_thinking and self.previous_id is None:
             layout = signed.choose(arranger, layout, route, before)
         if self.dialect.must_repeat(draft.given):  # on another model, so not at this endpoint
             first = memory.index.get(self.previous_ending() if draft.reply.stop == len(draft.rows) else self.ending)
             layout = Layout(*first.layout) if first else AS_GIVEN
-        self._apply(layout if forced is None else forced)
+        self._apply(layout if forced is None else forced, stable)
 
     def _with_markable_system(self) -> Draft:
         if (body := self.dialect.with_markable_system(self.given.given)) is self.given.given:
@@ -155,7 +156,7 @@ class Preparation:
                 return wanted._replace(cuts=cuts)
         return wanted
 
-    def _apply(self, layout: Layout) -> None:
+    def _apply(self, layout: Layout, stable: Cuts) -> None:
         self.layout = layout
         self.route.rewrites |= layout != AS_GIVEN
         self.sent = self.arranger.draft if layout == AS_GIVEN else rewrite.move(self.arranger, layout, self.changes)
@@ -164,7 +165,7 @@ class Preparation:
             # An automatic cache finds any common prefix by itself, so there the cut is only in our own books.
             is_real = self.rules.caching == "markers"
             self.planned = self.sent if is_real else self.sent.fork()
-            rewrite.cut(self.planned, self.rules, layout, self.changes if is_real else [])
+            rewrite.cut(self.planned, self.rules, layout, stable, self.changes if is_real else [])
 
     def digest_blocks(self) -> None:
         root = digest(self.target.endpoint, self.previous_id) if self.previous_id else self.target.endpoint

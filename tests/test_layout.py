@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MARKING, MESSAGES, RESPONSES, Api, on, prose
+from apis import ALL, BINDING, CHAT, CONVERSE, GATEWAY, GEMINI, MARKING, MESSAGES, RESPONSES, Api, on, prose
 from wire import lines, rows, texts, tool_names
 
 import cachewrap
@@ -112,6 +112,18 @@ def test_a_template_is_cut_once_where_its_stable_part_ends(fake, api):
         prose(200, 2),
     ]
     assert last.read_tokens > 5000
+
+
+@on(MESSAGES, BINDING)
+@pytest.mark.parametrize("in_system", [True, False], ids=["system", "user"])
+def test_a_stable_start_is_read_from_the_third_call_however_much_follows_it(fake, api, in_system):
+    client = api.client(fake)
+    for number in range(3):
+        text = f"{HANDBOOK}\n\n{prose(900, number)}"
+        last = (
+            api.ask(client, text, [["One.", "Two."]]) if in_system else api.ask(client, None, [[text, "One.", "Two."]])
+        )
+    assert 5000 < last.read_tokens < 5100
 
 
 def test_a_string_stays_a_string_for_a_server_without_markers(fake):

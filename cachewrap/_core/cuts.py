@@ -10,6 +10,7 @@ from .blocks import common_length, echo
 from .dialect import SYSTEM
 from .draft import Draft, Text
 from .habits import Route, remember
+from .layout import Cuts
 from .rules import Rules
 
 WORTH_A_CUT = 1024
@@ -59,8 +60,7 @@ def rows_to_search(
     return sorted(row for row in rows if row <= min(first, last) or (row <= last and draft.is_users_own(row)))
 
 
-def find_cuts(draft: Draft, rules: Rules, route: Route, rows: list[int]) -> tuple[tuple[int, int, int], ...]:
-    """The row, part and offset of each stable start."""
+def find_cuts(draft: Draft, rules: Rules, route: Route, rows: list[int]) -> Cuts:
     texts = cuttable(draft, rules, rows)
     return tuple((row, part, stop) for row, part, text in texts for stop in _stable_starts(draft, row, text, route))
 

@@ -21,6 +21,8 @@ class Draft:
         """A message to insert ahead of this row. Like `rider`, it lies outside the prefix that is planned."""
         self.rider: Json | None = None
         """A part to append to the last row."""
+        self.joints: tuple[tuple[int, int], ...] = ()
+        """Where a stable start that was cut off ends: its row, and how many parts into it."""
         self.layout: tuple[Any, ...] = ()
         """The layout whose moves have been carried out here."""
 

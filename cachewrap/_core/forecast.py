@@ -16,6 +16,7 @@ from .trail import FAMILIAR, Trail
 PRIORS = {
     "cold": 0.9,
     "changed": 0.6,
+    "shared": 0.9,
     "head": 0.92,
     "turns": 0.9,
     "opens": 0.6,

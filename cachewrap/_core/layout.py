@@ -13,6 +13,9 @@ from .draft import Draft
 from .habits import Route, remember
 from .rules import Rules
 
+Cuts = tuple[tuple[int, int, int], ...]
+"""The row, part and offset at which each known stable start of a text ends."""
+
 
 class Span(NamedTuple):
     """Lines of system text that could move."""
@@ -44,8 +47,7 @@ class Layout(NamedTuple):
     user_text: bool = False
     tool_order: tuple[int, ...] = ()
     """A learned order. It and `cuts` depend on what was learned; the fields above need only the request."""
-    cuts: tuple[tuple[int, int, int], ...] = ()
-    """The row, part and offset of each learned cut."""
+    cuts: Cuts = ()
 
 
 AS_GIVEN = Layout()

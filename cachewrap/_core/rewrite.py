@@ -1,12 +1,13 @@
 """Carries a layout out. Every line of text is kept verbatim; only blank lines around a moved one may differ."""
 
+from collections import Counter
 from itertools import pairwise
 
 from . import volatile
 from .cuts import breaks, cuttable, opening_rows
 from .dialect import TOOLS
 from .draft import Draft
-from .layout import Arranger, Layout
+from .layout import Arranger, Cuts, Layout
 from .rules import Rules
 
 Lines = tuple[int, int, range]
@@ -26,19 +27,25 @@ def move(arranger: Arranger, layout: Layout, changes: list[str]) -> Draft:
     return draft
 
 
-def cut(draft: Draft, rules: Rules, layout: Layout, changes: list[str]) -> None:
+def cut(draft: Draft, rules: Rules, layout: Layout, stable: Cuts, changes: list[str]) -> None:
+    """`stable` are the offsets up to which other requests are known to agree, whichever cuts the layout makes."""
     offsets: dict[tuple[int, int], list[int]] = {}
     for row, part, stop in layout.cuts:
         offsets.setdefault((row, part), []).append(stop)
     if layout.split:
         offsets = {(row, part): breaks(text) for row, part, text in cuttable(draft, rules, opening_rows(draft))}
-    for (row, part), stops in sorted(offsets.items(), reverse=True):
+    added: Counter[int] = Counter()
+    for (row, part), stops in sorted(offsets.items()):
         if stops:
-            parts = draft.parts(row)
-            text = parts[part]["text"]
+            parts, index = draft.parts(row), part + added[row]
+            text = parts[index]["text"]
             pieces = [draft.dialect.text(text[start:stop]) for start, stop in pairwise([0, *stops])]
-            parts[part : part + 1] = [*pieces, {**parts[part], "text": text[stops[-1] :]}]
+            parts[index : index + 1] = [*pieces, {**parts[index], "text": text[stops[-1] :]}]
             draft.set(row, parts)
+            added[row] += len(stops)
+            draft.joints += tuple(
+                (row, count) for count, stop in enumerate(stops, index + 1) if (row, part, stop) in stable
+            )
             where = "a paragraph break" if len(stops) == 1 else f"{len(stops)} paragraph breaks"
             changes.append(f"cut {draft.dialect.place(row, None)} at {where}")
 

@@ -141,10 +141,14 @@ class Trail:
 
         if self.situation == "grows":
             return [*stretches, (end, 1, "grows/0")]
-        for position in sorted({prompt.tools_end, head - 2, head - 1, head, end - 1, end - 2, end - self.dropped, end}):
+        joints = [min(prompt.starts[row] + parts, end) for row, parts in prompt.draft.joints]
+        ends = {prompt.tools_end, head - 2, head - 1, head, *joints, end - 1, end - 2, end - self.dropped, end}
+        for position in sorted(ends):
             if position <= match:
                 continue
-            if position <= head and self.situation != "strays":
+            if position in joints:
+                label = "shared"
+            elif position <= head and self.situation != "strays":
                 label = f"changed/{min(head - position, 2)}" if match or not is_first else "cold"
             else:
                 left_last_time = self.situation == "advances" and end - position < self.dropped
