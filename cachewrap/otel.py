@@ -30,32 +30,38 @@ def hook(
     *,
     tracer_provider: trace.TracerProvider | None = None,
     meter_provider: metrics.MeterProvider | None = None,
-    standard_usage: bool = False,
+    standard_usage: bool | None = None,
 ) -> Callable[[CacheStats], None]:
     """Makes an `on_call` hook that records a span and metrics for each call, by default with the global providers.
 
-    Backends add up `gen_ai.usage.*` and `gen_ai.client.token.usage` whoever reports them, so beside another
-    instrumentation of the SDK they would count each token twice. Usage therefore goes under `cachewrap.usage.*`.
-    Pass `standard_usage=True` for the standard names when nothing else instruments the SDK.
+    Backends add up `gen_ai.usage.*` and `gen_ai.client.token.usage` whoever reports them. So for a call made inside
+    another instrumentation's model span, usage goes under `cachewrap.usage.*` instead. `standard_usage` overrides that.
     """
     tracer = trace.get_tracer("cachewrap", tracer_provider=tracer_provider)
-    count = _counter(metrics.get_meter("cachewrap", meter_provider=meter_provider), standard_usage)
+    count = _counter(metrics.get_meter("cachewrap", meter_provider=meter_provider))
 
     def record(stats: CacheStats) -> None:
-        labels = _labels(stats, standard_usage)
-        count(stats, labels)
+        standard = not _is_instrumented() if standard_usage is None else standard_usage
+        labels = _labels(stats, standard)
+        count(stats, labels, standard)
         # A span of our own: the caller's may hold many calls or, by the end of a stream, have ended.
         tracer.start_span(
-            f"{'chat' if standard_usage else 'cachewrap'} {stats.model or ''}".strip(),
-            kind=trace.SpanKind.CLIENT if standard_usage else trace.SpanKind.INTERNAL,
-            attributes=labels | _facts(stats, "gen_ai" if standard_usage else "cachewrap"),
+            f"{'chat' if standard else 'cachewrap'} {stats.model or ''}".strip(),
+            kind=trace.SpanKind.CLIENT if standard else trace.SpanKind.INTERNAL,
+            attributes=labels | _facts(stats, "gen_ai" if standard else "cachewrap"),
             start_time=None if stats.started is None else int(stats.started * 1e9),
         ).end()
 
     return record
 
 
-def _counter(meter: metrics.Meter, standard_usage: bool) -> Callable[[CacheStats, dict[str, Any]], None]:
+def _is_instrumented() -> bool:
+    """Hooks run in the call's own context, where the current span is the one around it."""
+    attributes = getattr(trace.get_current_span(), "attributes", None) or {}
+    return "gen_ai.provider.name" in attributes or "gen_ai.system" in attributes
+
+
+def _counter(meter: metrics.Meter) -> Callable[[CacheStats, dict[str, Any], bool], None]:
     requests = meter.create_counter("cachewrap.requests", "{request}", "Calls and upkeep requests.")
     tokens = meter.create_counter("cachewrap.input_tokens", "{token}", "Input tokens, by what the cache did.")
     cost = meter.create_counter("cachewrap.cost", "{USD}", "Cost at list prices.")
@@ -70,7 +76,7 @@ def _counter(meter: metrics.Meter, standard_usage: bool) -> Callable[[CacheStats
         explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
     )
 
-    def count(stats: CacheStats, labels: dict[str, Any]) -> None:
+    def count(stats: CacheStats, labels: dict[str, Any], standard_usage: bool) -> None:
         reason = {"cachewrap.miss.reason": stats.miss.reason} if stats.miss else {}
         amounts: list[tuple[Callable[..., None], float | None, dict[str, Any]]] = [
             (requests.add, 1, reason),

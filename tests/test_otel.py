@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from apis import MESSAGES, RESPONSES, on, prose
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -12,6 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
 from opentelemetry.semconv._incubating.metrics.gen_ai_metrics import GEN_AI_CLIENT_TOKEN_USAGE
 
+import cachewrap
 from cachewrap import otel
 from cachewrap._stats import CacheStats, Miss
 
@@ -56,7 +58,7 @@ def telemetry():
 
 
 def test_the_span_explains_the_call_without_its_text(telemetry):
-    telemetry.hook()(CALL)
+    telemetry.hook(standard_usage=False)(CALL)
     (span,) = telemetry.spans()
     assert (span.name, span.start_time) == ("cachewrap claude", 1_700_000_000 * 10**9)
     assert span.attributes[conventions.GEN_AI_PROVIDER_NAME] == "aws.bedrock"
@@ -68,7 +70,7 @@ def test_the_span_explains_the_call_without_its_text(telemetry):
 
 
 def test_counters_add_up_and_savings_can_fall(telemetry):
-    hook = telemetry.hook()
+    hook = telemetry.hook(standard_usage=False)
     hook(CALL)
     hook(replace(CALL, miss=None, saved=0.125, could_save=2.0, held=1.5))
     points = telemetry.points()
@@ -85,8 +87,8 @@ def test_counters_add_up_and_savings_can_fall(telemetry):
     }
 
 
-def test_by_default_nothing_is_reported_that_another_instrumentation_would_count(telemetry):
-    telemetry.hook()(CALL)
+def test_nothing_is_reported_on_request_that_another_instrumentation_would_count(telemetry):
+    telemetry.hook(standard_usage=False)(CALL)
     names = {*telemetry.spans()[0].attributes, *telemetry.points()}
     assert {name for name in names if not name.startswith("cachewrap.")} == {
         conventions.GEN_AI_PROVIDER_NAME,
@@ -95,7 +97,7 @@ def test_by_default_nothing_is_reported_that_another_instrumentation_would_count
 
 
 def test_standard_usage_follows_the_conventions(telemetry):
-    telemetry.hook(standard_usage=True)(CALL)
+    telemetry.hook()(CALL)
     (span,) = telemetry.spans()
     assert (span.name, span.kind.name) == ("chat claude", "CLIENT")
     assert {name: value for name, value in span.attributes.items() if name.startswith("gen_ai.")} == {
@@ -109,6 +111,17 @@ def test_standard_usage_follows_the_conventions(telemetry):
     }
     usage = telemetry.points()[GEN_AI_CLIENT_TOKEN_USAGE]
     assert {p.attributes[conventions.GEN_AI_TOKEN_TYPE]: p.sum for p in usage} == {"input": 1000, "output": 50}
+
+
+@on(MESSAGES, RESPONSES)
+@pytest.mark.parametrize("stream", [False, True])
+def test_each_token_is_counted_once_whether_or_not_the_sdk_traces_the_call(telemetry, fake, api, stream):
+    traced = {"open_telemetry": {"tracer_provider": telemetry.traces}} if api is MESSAGES else {}
+    client = cachewrap.wrap(fake.client(api.kind, **traced), on_call=telemetry.hook())
+    stats = api.ask(client, prose(2000), stream=stream)
+    assert len(telemetry.spans()) == 1 + bool(traced)
+    usage = [span.attributes.get(conventions.GEN_AI_USAGE_INPUT_TOKENS) for span in telemetry.spans()]
+    assert list(filter(None, usage)) == [stats.input_tokens]
 
 
 def test_provider_names_are_those_of_the_conventions():
