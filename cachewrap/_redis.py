@@ -27,7 +27,7 @@ from ._store import MemoryStore
 
 PREFIX = "cachewrap:1:"
 VISIT_SECONDS, HABIT_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
-_LOCAL = ("response_id", "fingerprints", "texts")
+_LOCAL = ("response_id", "fingerprints", "new_evidence", "texts")
 _SEEDS: dict[type, int] = {kind: digest([spec.name for spec in fields(kind)]) for kind in (Endpoint, Route, Visit)}
 """With these, a release whose fields differ does not take our values for its own."""
 
@@ -179,7 +179,7 @@ def _ms(seconds: float) -> int:
 
 
 def _packed(kind: type, value: object) -> bytes:
-    data = orjson.dumps(value, lambda numbers: b64encode(numbers).decode())
+    data = orjson.dumps(value, lambda odd: b64encode(odd).decode() if isinstance(odd, array) else list(odd))
     return xxh3_64_digest(data, _SEEDS[kind]) + data
 
 
@@ -190,8 +190,11 @@ def _unpacked(kind: type, value: bytes | None) -> Any:
 def _visit(saved: dict[str, Any]) -> Visit:
     saved |= {name: array(code, b64decode(saved[name])) for name, code in (("keys", "Q"), ("sizes", "I"))}
     saved |= {name: list(map(tuple, saved[name])) for name in ("entries", "stretches")}
-    saved["layout"] = tuple(tuple(value) if isinstance(value, list) else value for value in saved["layout"])
-    return Visit(**saved)
+    return Visit(**saved | {"layout": _frozen(saved["layout"])})
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 @cache

@@ -15,7 +15,6 @@ from ._request import Request
 if TYPE_CHECKING:
     from ._call import Call
 
-_UNBOUND = re.compile(r"bound to a different conversation|invalid `?signature`? in `?thinking", re.IGNORECASE)
 _NOT_OUR_DOING = re.compile(
     r"too long|context (length|window)|credit balance|quota|billing|api key|content (filter|policy|management)"
     r"|max_(output_|completion_)?tokens|temperature|top_[pk]|model identifier|usage limit",
@@ -69,7 +68,7 @@ class _Search:
     def _next_layout(self, error: Exception) -> Layout | None:
         call, prepared = self.call, self.call.prepared
         status, message = call.exchange.refusal(error) or (0, "")
-        if status == 400 and call.target.rules.binds_thinking and _UNBOUND.search(message):
+        if status == 400 and call.target.rules.binds_thinking and _is_unbound(message):
             other = next(self.others, None)
             if self.layout == AS_GIVEN:
                 self.as_given = error
@@ -83,6 +82,13 @@ class _Search:
         self.refused = call.request, bool(prepared and prepared.changes), message
         self.others = _other_layouts(call, AS_GIVEN)
         return AS_GIVEN
+
+
+def _is_unbound(message: str) -> bool:
+    """Whether signed thinking was refused for what came before it. The exact wording is unconfirmed."""
+    words = message.lower()
+    is_about_thinking = "thinking" in words and re.search("signature|bound|prefix|conversation", words)
+    return "bound to a different conversation" in words or (bool(is_about_thinking) and "cache" not in words)
 
 
 def _may_be_our_doing(status: int, message: str) -> bool:

@@ -2,8 +2,11 @@
 
 import time
 from dataclasses import dataclass, field
+from hashlib import sha256
 from threading import RLock
 from typing import TYPE_CHECKING, Any
+
+import orjson
 
 from .._call import Call
 from .._core.blocks import digest
@@ -30,6 +33,8 @@ class Stored:
     exchange: "Generate"
     call: Call
     """The last to use it, through which its costs are reported."""
+    content: bytes
+    """A full digest of what is inside. A prompt's keys will not do: they ignore roles and only sample files."""
     lifetime: float
     expires: float
     tokens: int
@@ -130,11 +135,14 @@ class StoredCaches:
                 position, lifetime = _worth_storing(call, prepared)
                 if position not in positions or len(self._stored) >= MOST_CACHES:
                     return None
-                tokens = round(prepared.tokens(position))
-                self._stored[prompt.keys[position], identity] = Stored(exchange, call, lifetime, now + lifetime, tokens)
-            stored = self._stored[prompt.keys[position], identity]
-            stored.exchange, stored.call = exchange, call
             inside, rest = _split(prepared, position)
+            key, content = (prompt.keys[position], identity), sha256(orjson.dumps(inside, repr)).digest()
+            if is_new:
+                tokens = round(prepared.tokens(position))
+                self._stored[key] = Stored(exchange, call, content, lifetime, now + lifetime, tokens)
+            if (stored := self._stored[key]).content != content:
+                return None
+            stored.exchange, stored.call = exchange, call
             if is_new:
                 driver.spawn(stored.create(inside))
             elif stored.name and stored.settled.fired and stored.expires - now < stored.lifetime * 0.9:
