@@ -40,8 +40,9 @@ def reconcile(prepared: Preparation, memory: Memory, usage: Usage, response_id: 
         prepared.forecast.count_stray(was_written, usage.read > usage.total * half_its_history)
     if usage.read:
         endpoint.unread_writes = 0
-    elif usage.written and plan.read and trail.parent and (trail.parent.ready or prepared.now) < prepared.now:
-        endpoint.unread_writes += 1
+    elif usage.written and trail.parent and (trail.parent.ready or prepared.now) < prepared.now:
+        # A prefix near the minimum may never have been cached at all.
+        endpoint.unread_writes += prompt.sizes[plan.read] >= 2 * prepared.planner.minimum
 
 
 def describe(prepared: Preparation, record: Record, usage: Usage, sent: float) -> None:

@@ -299,3 +299,10 @@ def test_a_store_too_small_for_the_traffic_stays_bounded_and_costs_no_more_than_
     assert len(set(store.memory.index.values())) < 50
     assert share_of_uncached(fake.requests[-70:]) < 0.25
     assert all(request.read_tokens == 3600 for request in fake.requests[-70:])
+
+
+def test_a_head_just_under_the_minimum_is_not_taken_for_a_gateway_that_never_reads(fake):
+    client = MESSAGES.client(fake)
+    for seed in range(12):
+        MESSAGES.ask(client, prose(500), chat(1, seed)[0])
+    assert MESSAGES.ask(client, prose(500), chat(2, 11)[1]).read_tokens == 900

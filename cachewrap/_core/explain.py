@@ -80,7 +80,8 @@ class Explainer:
             return miss("below_minimum", f"{usage.total:,} tokens is under this model's minimum of {rules.minimum:,}")
 
         for earlier, position in self._comparisons(twin, recent):
-            if position > trail.match and (tokens := self._lost(position)) and (found := self._change(earlier, tokens)):
+            is_costly = (prompt.sizes[position] - prompt.sizes[trail.match]) * self.per_byte >= NOTICEABLE
+            if is_costly and (tokens := self._lost(position)) and (found := self._change(earlier, tokens)):
                 return found
         if tokens := self._lost(trail.match):
             return self._unchanged(tokens, sent)
