@@ -5,6 +5,7 @@ import weakref
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from threading import Thread
 from typing import Any
 
@@ -44,6 +45,15 @@ class Warming:
 warming: ContextVar[Warming | None] = ContextVar("cachewrap.warming", default=None)
 """Set while `prewarm` is passing its request through the SDK."""
 
+_endpoint = lru_cache(256)(digest)
+
+
+@cache
+def _sellers(provider: str, maker_priced: bool, is_hinted: bool) -> tuple[str | None, ...]:
+    """Whose price lists to try, in turn. None stands for the model's maker."""
+    seller = table()["providers"][provider].get("prices")
+    return (seller,) * bool(seller) + (None,) * bool(maker_priced or (is_hinted and seller))
+
 
 class Call:
     def __init__(self, exchange: Exchange, options: Options) -> None:
@@ -61,17 +71,15 @@ class Call:
         provider, model = options.provider or exchange.provider, hint or exchange.model
         exchange.settle(provider, model)
         rules = exchange.limit(rules_for(provider, exchange.dialect.name, model, options.rules))
-        endpoint = digest(exchange.address, exchange.model, exchange.dialect.name, options.scope)
+        endpoint = _endpoint(exchange.address, exchange.model, exchange.dialect.name, options.scope)
         self.target = Target(exchange.dialect, rules, options, model, endpoint)
 
-        seller = table()["providers"][provider].get("prices")
-        sellers = (seller,) * bool(seller) + (None,) * bool(exchange.maker_priced or (hint and seller))
-        now = time.time()
-        labels = {"mode": options.mode, "provider": provider, "model": model, "started": now}
+        self.sent = now = time.time()
+        path = self.step.path if self.step else None
         self.record = Record(
             exchange.dialect,
-            Tariff(sellers, (model,), rules, options.prices, now),
-            labels | {"step": self.step.path if self.step else None},
+            Tariff(_sellers(provider, exchange.maker_priced, bool(hint)), (model,), rules, options.prices, now),
+            {"mode": options.mode, "provider": provider, "model": model, "started": now, "step": path},
             "prewarm" if self.warming else "call",
             trusts_reported_model=not hint and provider != "bedrock",  # Bedrock's answer omits the dearer region
         )
@@ -80,7 +88,6 @@ class Call:
         self.shadow: Preparation | None = None
         """In observe mode, the call as it would have been."""
         self.hold: Hold | None = None
-        self.sent = now
         self.started = False
         self.pending = False
         """The response is still being read."""

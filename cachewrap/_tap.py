@@ -6,7 +6,8 @@ the caller is not reading, the tap reads ahead to that output in the background 
 
 from collections import deque
 from collections.abc import Callable
-from threading import Lock
+from contextlib import suppress
+from threading import RLock
 from typing import Any
 from weakref import WeakMethod, ref
 
@@ -32,7 +33,8 @@ class Tap:
         self._ahead: deque[Any] = deque()
         self._peeking: Signal | None = None
         self._wanted = False
-        self._lock = Lock()
+        self._closing: Callable[[], object] | None = None
+        self._lock = RLock()
         call.watch(self)
         if (hold := call.hold) and not call.started:
             peek = WeakMethod(self._want)
@@ -149,7 +151,25 @@ class Tap:
         except Exception as error:  # the caller meets it where it would have
             self._ahead.append(error)
         finally:
-            peeking.fire()
+            with self._lock:
+                close, self._closing = self._closing, None
+                peeking.fire()
+            if close:
+                with suppress(Exception):  # its caller has gone
+                    close()
+
+    def close_with(self, close: Callable[[], object]) -> None:
+        """Closes the response, but only once a read ahead has returned.
+
+        Closing a socket does not wake a thread that is reading it, and that may then read the next to get its number.
+        """
+        with self._lock:
+            if self._peeking and not self._peeking.fired:
+                self._closing = close
+                return
+            self._peeking = Signal()  # and none may start now
+            self._peeking.fire()
+        close()
 
 
 def end_on_close(
@@ -168,8 +188,11 @@ def end_on_close(
         return True
 
     def close() -> None:
+        method, reader = original(), watching() if watching else None
         try:
-            if method := original():
+            if method and reader:
+                reader.close_with(method)
+            elif method:
                 method()
         finally:
             if conclude():

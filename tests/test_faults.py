@@ -203,8 +203,10 @@ def test_d8_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, call
         until(lambda: stream._iterator._peeking)
         client.run(close(stream))
         assert [stats.partial for stats in seen] == [True]
+        assert stream.response.is_closed == is_async  # a socket is never closed under a thread that is reading it
         fake.arrived(2)
     results([follower])
+    until(lambda: stream.response.is_closed and is_idle())
     assert len(seen) == 2
 
 

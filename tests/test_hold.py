@@ -283,6 +283,20 @@ def test_w1_a_plain_leaders_claim_lapses_by_itself_and_the_loop_stays_free(fake,
     assert sum(not request.generated for request in fake.requests) == 1
 
 
+def test_w1_a_leaders_time_starts_only_once_the_rest_of_its_burst_has_had_the_loop(caller):
+    client = caller(MESSAGES, is_async=True)
+
+    async def due():
+        while not _store.PROCESS_STORE.gate.claims:
+            await asyncio.sleep(0)
+        return {claim.owner.due for claim in _store.PROCESS_STORE.gate.claims.values()}
+
+    async def burst():
+        return await asyncio.gather(client.call(client.question()), due())
+
+    assert client.run(burst())[1] == {float("inf")}
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_w1_a_forked_child_waits_for_none_of_its_parents_calls_or_locks(fake, caller):
     client, other, locked, forked = caller(MESSAGES), caller(MESSAGES), threading.Event(), threading.Event()

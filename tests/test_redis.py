@@ -6,9 +6,11 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import bursts
 import pytest
@@ -108,6 +110,21 @@ def test_a_new_worker_knows_its_route(server, caller, api):
     assert ask(3).read_tokens >= 4096
 
 
+def test_a_route_has_the_same_name_in_every_process(fake, server):
+    """A forked worker would not show this, since it has its parent's hash seed and addresses."""
+    script = f"""if True:
+        import apis, cachewrap
+        from cachewrap.testing._clients import make_client
+        for api in apis.ALL:
+            client = make_client(api.kind, "{fake.url}", {{}})
+            cachewrap.wrap(client, provider=api.provider, store="{server.url}")
+            api.ask(client, apis.prose(5000), tools=["a"])
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True, timeout=2 * PATIENCE)
+    known = [api.ask(api.client(fake, store=server.url), SYSTEM, tools=["a"]).prompt.stable_end >= 5000 for api in ALL]
+    assert known == [True] * len(ALL)
+
+
 def test_a_new_worker_knows_the_conversation(server, caller, wait):
     caller(MESSAGES, store=server.new_worker(), ttl="5m").ask()
     wait(400)
@@ -142,6 +159,24 @@ def test_w1_w2_a_plain_burst_in_several_workers_sends_one_warm_up(fake, server, 
         fake.arrived(13)
     results(calls)
     assert (len(fake.writers), sum(not request.generated for request in fake.requests)) == (1, 1)
+
+
+def test_w1_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, server, caller):
+    first, second = (server.new_worker() for _ in range(2))
+    with warns_once("warm-up failed"), paused(fake.whole_answers):
+        calls = caller(MESSAGES, store=first).burst([0])
+        fake.arrived(1)
+        calls += caller(MESSAGES, store=second).burst([1, 2])
+        server.waiting(1)
+        fake.fail(503)
+        server.lapse()
+        fake.arrived(3)
+        calls += caller(MESSAGES, store=server.new_worker()).burst([3, 4])
+        server.waiting(1)
+        server.lapse()
+        fake.arrived(4)
+    results(calls)
+    assert [request.body["max_tokens"] for request in fake.requests].count(0) == 1
 
 
 @sides
