@@ -117,7 +117,7 @@ class Tap:
             if not call.started and readable is not None and dialect.is_output(readable):
                 call.begin_output()
             self._attach(event, counted)
-            is_ours = counted and call.request.hides_usage and dialect.is_usage_only(readable)
+            is_ours = call.request.hides_usage and (counted or call.started) and dialect.is_usage_only(readable)
             if is_ours or (readable is not None and dialect.is_last(readable)):  # many callers stop reading here
                 call.conclude(complete=True)
             return _HIDDEN if is_ours else event

@@ -115,8 +115,6 @@ def test_d8_the_providers_faults_reach_the_caller_as_they_would_have(fake, pair,
     }
     fake.reply("Four words in all.", times=None)
     for (name, fault), stream in itertools.product(faults.items(), (False, True)):
-        if api is CHAT and stream and name == "no usage":
-            continue  # the chunk that we asked for would then be empty, and is not yet told from the host's own
         outcomes = []
         for client in clients:
             fake.requests.clear()

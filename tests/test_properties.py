@@ -1,4 +1,4 @@
-"""Generated traffic in every dialect: it works wrapped (promise 1), its content survives (promise 2), markers are legal."""
+"""Generated traffic in every dialect: it works wrapped, its content survives, and its markers are legal."""
 
 import copy
 import json

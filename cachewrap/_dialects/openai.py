@@ -7,6 +7,8 @@ from .._core.rules import Rules
 from .messages import cache_control, smallest_output
 
 SMALLEST_OUTPUT = 16
+_ON_EVERY_CHUNK = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "obfuscation"}
+_NOT_OUTPUT = ("response.created", "response.queued", "response.in_progress", "response.failed", "error")
 
 
 def _first(*values: Any) -> Any:
@@ -96,13 +98,15 @@ class Chat(_Breakpoints):
         )
 
     def is_routine(self, event: Any) -> bool:
-        return getattr(event, "usage", False) is None and "x_groq" not in (event.__pydantic_extra__ or ())
+        is_delta = getattr(event, "usage", False) is None and bool(event.choices)
+        return is_delta and "x_groq" not in (event.__pydantic_extra__ or ())
 
     def is_output(self, event: Any) -> bool:
         return bool(dig(event, "choices"))
 
     def is_usage_only(self, event: Any) -> bool:
-        return not dig(event, "choices") and bool(dig(event, "usage"))
+        said = {name for name, value in fields(event).items() if value}
+        return "choices" not in said and ("usage" in said or said <= _ON_EVERY_CHUNK)
 
 
 class Gateway(Chat):
@@ -219,10 +223,10 @@ class Responses(_Breakpoints):
         return str(getattr(event, "type", "")).endswith(".delta")
 
     def is_output(self, event: Any) -> bool:
-        return dig(event, "type") not in ("response.created", "response.queued", "response.in_progress")
+        return dig(event, "type") not in _NOT_OUTPUT
 
     def is_last(self, event: Any) -> bool:
-        return dig(event, "type") in ("response.completed", "response.incomplete", "response.failed")
+        return dig(event, "type") in ("response.completed", "response.incomplete")
 
     def diagnosis(self, envelope: Any) -> str | None:
         verdict: str | None = dig(envelope, "prompt_cache_diagnostics", "reason")

@@ -86,4 +86,5 @@ def _split(url: str) -> tuple[str, str]:
 
 def address(*identity: object) -> str:
     """A digest, far shorter than the credential that is among what is given."""
-    return xxh3_64_hexdigest(repr(identity).encode())
+    texts = [part if isinstance(part, str) else None for part in identity]  # a sentinel's repr differs by process
+    return xxh3_64_hexdigest(repr(texts).encode())

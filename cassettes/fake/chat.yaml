@@ -84,19 +84,19 @@ interactions:
       time: 2027-01-04 09:00:00"}],"max_completion_tokens":16,"stream_options":{"include_usage":true}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:35461/v1/chat/completions
+    uri: http://127.0.0.1:44337/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-3c7b8cf3d4d84dc0893e1faa","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
+      string: 'data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-3c7b8cf3d4d84dc0893e1faa","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
+        data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-3c7b8cf3d4d84dc0893e1faa","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
+        data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-3c7b8cf3d4d84dc0893e1faa","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1532,"prompt_tokens_details":{"cached_tokens":0,"cache_write_tokens":1523},"completion_tokens":1,"total_tokens":1533}}
+        data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1532,"prompt_tokens_details":{"cached_tokens":0,"cache_write_tokens":1523},"completion_tokens":1,"total_tokens":1533}}
 
 
         data: [DONE]
@@ -190,19 +190,19 @@ interactions:
       parcel that is chilled arrives late, book the next van and note it in the ledger.
       When a parcel that is oversized arrives late, book the next van and note it
       in the ledger.","prompt_cache_breakpoint":{"mode":"explicit"}}]},{"role":"user","content":[{"type":"text","text":"Find
-      out why the morning''s parcels were late.","prompt_cache_breakpoint":{"mode":"explicit"}}]},{"role":"assistant","content":[{"type":"text","text":"Show
-      me the scans of van 1.","prompt_cache_breakpoint":{"mode":"explicit"}}]},{"role":"user","content":"Van
-      1, stop 1: delivered 1 minutes late.\nVan 1, stop 2: delivered 2 minutes late.\nVan
-      1, stop 3: delivered 3 minutes late.\nVan 1, stop 4: delivered 4 minutes late.\nVan
-      1, stop 5: delivered 5 minutes late.\nVan 1, stop 6: delivered 6 minutes late.\nVan
-      1, stop 7: delivered 7 minutes late.\nVan 1, stop 8: delivered 8 minutes late.\nVan
-      1, stop 9: delivered 9 minutes late.\nVan 1, stop 10: delivered 10 minutes late.\nVan
-      1, stop 11: delivered 11 minutes late.\nVan 1, stop 12: delivered 12 minutes
-      late.\nVan 1, stop 13: delivered 13 minutes late.\nVan 1, stop 14: delivered
-      14 minutes late.\nVan 1, stop 15: delivered 15 minutes late.\nVan 1, stop 16:
-      delivered 16 minutes late.\nVan 1, stop 17: delivered 0 minutes late.\nVan 1,
-      stop 18: delivered 1 minutes late.\nVan 1, stop 19: delivered 2 minutes late.\nVan
-      1, stop 20: delivered 3 minutes late.\nVan 1, stop 21: delivered 4 minutes late.\nVan
+      out why the morning''s parcels were late.","prompt_cache_breakpoint":{"mode":"explicit"}}]},{"role":"assistant","content":"Show
+      me the scans of van 1."},{"role":"user","content":"Van 1, stop 1: delivered
+      1 minutes late.\nVan 1, stop 2: delivered 2 minutes late.\nVan 1, stop 3: delivered
+      3 minutes late.\nVan 1, stop 4: delivered 4 minutes late.\nVan 1, stop 5: delivered
+      5 minutes late.\nVan 1, stop 6: delivered 6 minutes late.\nVan 1, stop 7: delivered
+      7 minutes late.\nVan 1, stop 8: delivered 8 minutes late.\nVan 1, stop 9: delivered
+      9 minutes late.\nVan 1, stop 10: delivered 10 minutes late.\nVan 1, stop 11:
+      delivered 11 minutes late.\nVan 1, stop 12: delivered 12 minutes late.\nVan
+      1, stop 13: delivered 13 minutes late.\nVan 1, stop 14: delivered 14 minutes
+      late.\nVan 1, stop 15: delivered 15 minutes late.\nVan 1, stop 16: delivered
+      16 minutes late.\nVan 1, stop 17: delivered 0 minutes late.\nVan 1, stop 18:
+      delivered 1 minutes late.\nVan 1, stop 19: delivered 2 minutes late.\nVan 1,
+      stop 20: delivered 3 minutes late.\nVan 1, stop 21: delivered 4 minutes late.\nVan
       1, stop 22: delivered 5 minutes late.\nVan 1, stop 23: delivered 6 minutes late.\nVan
       1, stop 24: delivered 7 minutes late.\nVan 1, stop 25: delivered 8 minutes late.\nVan
       1, stop 26: delivered 9 minutes late.\nVan 1, stop 27: delivered 10 minutes
@@ -211,19 +211,19 @@ interactions:
       time: 2027-01-04 09:00:20"}],"max_completion_tokens":16,"stream_options":{"include_usage":true}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:35461/v1/chat/completions
+    uri: http://127.0.0.1:44337/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-853ca67c341449a9a6f72a9a","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
+      string: 'data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-853ca67c341449a9a6f72a9a","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
+        data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-853ca67c341449a9a6f72a9a","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
+        data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-853ca67c341449a9a6f72a9a","created":1798898513,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1855,"prompt_tokens_details":{"cached_tokens":1523,"cache_write_tokens":323},"completion_tokens":1,"total_tokens":1856}}
+        data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1855,"prompt_tokens_details":{"cached_tokens":1523,"cache_write_tokens":323},"completion_tokens":1,"total_tokens":1856}}
 
 
         data: [DONE]

@@ -85,7 +85,7 @@ interactions:
       were late."}, {"cachePoint": {"type": "default"}}]}]}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:41099/model/global.anthropic.claude-sonnet-4-6/converse-stream
+    uri: http://127.0.0.1:37425/model/global.anthropic.claude-sonnet-4-6/converse-stream
   response:
     body:
       string: !!binary |
@@ -214,7 +214,7 @@ interactions:
       13 minutes late."}]}]}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:41099/model/global.anthropic.claude-sonnet-4-6/converse-stream
+    uri: http://127.0.0.1:37425/model/global.anthropic.claude-sonnet-4-6/converse-stream
   response:
     body:
       string: !!binary |

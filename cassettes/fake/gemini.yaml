@@ -280,10 +280,10 @@ interactions:
       2027-01-04 09:00:00"}], "role": "user"}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:46667/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
+    uri: http://127.0.0.1:45535/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
   response:
     body:
-      string: 'data: {"responseId":"26183d4e848f4166a970957c","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5362,"totalTokenCount":5363,"candidatesTokenCount":1}}
+      string: 'data: {"responseId":"65a3813d400f4a61ba1187ab","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5362,"totalTokenCount":5363,"candidatesTokenCount":1}}
 
 
         '
@@ -591,10 +591,10 @@ interactions:
       2027-01-04 09:00:20"}], "role": "user"}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:46667/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
+    uri: http://127.0.0.1:45535/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
   response:
     body:
-      string: 'data: {"responseId":"c06da3a96bee4bc592647655","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5685,"totalTokenCount":5686,"candidatesTokenCount":1,"cachedContentTokenCount":5341}}
+      string: 'data: {"responseId":"5327949e0e7944ae8aa3d4ea","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5685,"totalTokenCount":5686,"candidatesTokenCount":1,"cachedContentTokenCount":5341}}
 
 
         '

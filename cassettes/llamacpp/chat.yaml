@@ -28,61 +28,61 @@ interactions:
     uri: http://127.0.0.1:18080/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798898524,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798898524,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"I"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" morning"}}],"created":1798898524,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"''m"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"''s"}}],"created":1798898524,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" sorry"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" parcels"}}],"created":1798898524,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" for"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" were"}}],"created":1798898524,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" late"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" confusion"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" due"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":","}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" to"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" but"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" several"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" as"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" issues"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" a"}}],"created":1798902489,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" chat"}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Firstly"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"bot"}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":","}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":","}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" I"}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" morning"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"''m"}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"''s"}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" not"}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"length","index":0,"delta":{}}],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":"length","index":0,"delta":{}}],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798898525,"id":"chatcmpl-byioiWIvNE3akmRuPVkQv8PhKLmD0dIj","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":16,"prompt_tokens":397,"total_tokens":413,"prompt_tokens_details":{"cached_tokens":374}},"timings":{"cache_n":374,"prompt_n":23,"prompt_ms":612.916,"prompt_per_token_ms":26.648521739130437,"prompt_per_second":37.5255336783507,"predicted_n":16,"predicted_ms":524.31,"predicted_per_token_ms":32.769375,"predicted_per_second":30.516297610192446}}
+        data: {"choices":[],"created":1798902490,"id":"chatcmpl-IqAkFxtuIRJ8Cq68Dbb6KEdz5bRp1mlr","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":16,"prompt_tokens":397,"total_tokens":413,"prompt_tokens_details":{"cached_tokens":374}},"timings":{"cache_n":374,"prompt_n":23,"prompt_ms":656.076,"prompt_per_token_ms":28.52504347826087,"prompt_per_second":35.05691413799621,"predicted_n":16,"predicted_ms":539.769,"predicted_per_token_ms":33.7355625,"predicted_per_second":29.642309951108714}}
 
 
         data: [DONE]
@@ -141,40 +141,61 @@ interactions:
     uri: http://127.0.0.1:18080/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798902492,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"Show"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798902492,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" me"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" morning"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"''s"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" scans"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" parcels"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" were"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" van"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" late"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" because"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"1"}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" they"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" missed"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798898528,"id":"chatcmpl-pjSZkOTeO8oSiAluQTEtHr2ongR5DLRV","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":10,"prompt_tokens":898,"total_tokens":908,"prompt_tokens_details":{"cached_tokens":374}},"timings":{"cache_n":374,"prompt_n":524,"prompt_ms":2694.326,"prompt_per_token_ms":5.141843511450381,"prompt_per_second":194.48277602636057,"predicted_n":10,"predicted_ms":594.087,"predicted_per_token_ms":59.408699999999996,"predicted_per_second":16.832551461317955}}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" van"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" at"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" the"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" van"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" stop"}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[{"finish_reason":"length","index":0,"delta":{}}],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+
+
+        data: {"choices":[],"created":1798902493,"id":"chatcmpl-aSu65tsMMQogAv3tlPbsht32vS5dwoLB","model":"smollm2","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":16,"prompt_tokens":898,"total_tokens":914,"prompt_tokens_details":{"cached_tokens":374}},"timings":{"cache_n":374,"prompt_n":524,"prompt_ms":2763.838,"prompt_per_token_ms":5.274500000000001,"prompt_per_second":189.59143046734286,"predicted_n":16,"predicted_ms":973.273,"predicted_per_token_ms":60.8295625,"predicted_per_second":16.43937518044783}}
 
 
         data: [DONE]

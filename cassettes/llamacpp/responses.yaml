@@ -30,143 +30,143 @@ interactions:
     body:
       string: 'event: response.created
 
-        data: {"type":"response.created","response":{"id":"resp_aolDgiy3SvIasKRi3M5hEB39oqzW93k5","object":"response","status":"in_progress"}}
+        data: {"type":"response.created","response":{"id":"resp_mm0RRwNfVtsMgaySKHGQaI0nEgzGkGCj","object":"response","status":"in_progress"}}
 
 
         event: response.in_progress
 
-        data: {"type":"response.in_progress","response":{"id":"resp_aolDgiy3SvIasKRi3M5hEB39oqzW93k5","object":"response","status":"in_progress"}}
+        data: {"type":"response.in_progress","response":{"id":"resp_mm0RRwNfVtsMgaySKHGQaI0nEgzGkGCj","object":"response","status":"in_progress"}}
 
 
         event: response.output_item.added
 
-        data: {"type":"response.output_item.added","item":{"content":[],"id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","role":"assistant","status":"in_progress","type":"message"}}
+        data: {"type":"response.output_item.added","item":{"content":[],"id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","role":"assistant","status":"in_progress","type":"message"}}
 
 
         event: response.content_part.added
 
-        data: {"type":"response.content_part.added","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","part":{"type":"output_text","text":""}}
+        data: {"type":"response.content_part.added","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","part":{"type":"output_text","text":""}}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"I"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"I"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"''m"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"''ve"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        sorry"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        checked"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        for"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
         the"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        misunderstanding"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        details"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":","}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        of"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        but"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        the"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        as"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        remaining"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        a"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        parcels"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        medieval"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":","}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        postal"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        system"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
         and"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        tracking"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        the"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","delta":"
-        information"}
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        following"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        explanations"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        are"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","delta":"
+        the"}
 
 
         event: response.output_text.done
 
-        data: {"type":"response.output_text.done","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","text":"I''m
-        sorry for the misunderstanding, but as a medieval postal system and tracking
-        information"}
+        data: {"type":"response.output_text.done","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","text":"I''ve
+        checked the details of the remaining parcels, and the following explanations
+        are the"}
 
 
         event: response.content_part.done
 
-        data: {"type":"response.content_part.done","item_id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","part":{"type":"output_text","annotations":[],"logprobs":[],"text":"I''m
-        sorry for the misunderstanding, but as a medieval postal system and tracking
-        information"}}
+        data: {"type":"response.content_part.done","item_id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","part":{"type":"output_text","annotations":[],"logprobs":[],"text":"I''ve
+        checked the details of the remaining parcels, and the following explanations
+        are the"}}
 
 
         event: response.output_item.done
 
-        data: {"type":"response.output_item.done","item":{"type":"message","status":"completed","id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"I''m
-        sorry for the misunderstanding, but as a medieval postal system and tracking
-        information"}],"role":"assistant"}}
+        data: {"type":"response.output_item.done","item":{"type":"message","status":"completed","id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"I''ve
+        checked the details of the remaining parcels, and the following explanations
+        are the"}],"role":"assistant"}}
 
 
         event: response.completed
 
-        data: {"type":"response.completed","response":{"id":"resp_aolDgiy3SvIasKRi3M5hEB39oqzW93k5","object":"response","created_at":1798898520,"status":"completed","model":"smollm2","output":[{"type":"message","status":"completed","id":"msg_ATMaheW5wL3KMctw5FL8q4v6vDoK3NRe","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"I''m
-        sorry for the misunderstanding, but as a medieval postal system and tracking
-        information"}],"role":"assistant"}],"usage":{"input_tokens":397,"output_tokens":16,"total_tokens":413,"input_tokens_details":{"cached_tokens":374}}}}
+        data: {"type":"response.completed","response":{"id":"resp_mm0RRwNfVtsMgaySKHGQaI0nEgzGkGCj","object":"response","created_at":1798902485,"status":"completed","model":"smollm2","output":[{"type":"message","status":"completed","id":"msg_TYnhpKQtke82BlKH2nXUibEU6SjdEUCi","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"I''ve
+        checked the details of the remaining parcels, and the following explanations
+        are the"}],"role":"assistant"}],"usage":{"input_tokens":397,"output_tokens":16,"total_tokens":413,"input_tokens_details":{"cached_tokens":374}}}}
 
 
         '
@@ -224,136 +224,138 @@ interactions:
     body:
       string: 'event: response.created
 
-        data: {"type":"response.created","response":{"id":"resp_uEW7P4iWeufeMqms0Ep46u81kKGVtrVZ","object":"response","status":"in_progress"}}
+        data: {"type":"response.created","response":{"id":"resp_gHQ1paRXPtySu7wsSdxFOKFXWHspcT5C","object":"response","status":"in_progress"}}
 
 
         event: response.in_progress
 
-        data: {"type":"response.in_progress","response":{"id":"resp_uEW7P4iWeufeMqms0Ep46u81kKGVtrVZ","object":"response","status":"in_progress"}}
+        data: {"type":"response.in_progress","response":{"id":"resp_gHQ1paRXPtySu7wsSdxFOKFXWHspcT5C","object":"response","status":"in_progress"}}
 
 
         event: response.output_item.added
 
-        data: {"type":"response.output_item.added","item":{"content":[],"id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","role":"assistant","status":"in_progress","type":"message"}}
+        data: {"type":"response.output_item.added","item":{"content":[],"id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","role":"assistant","status":"in_progress","type":"message"}}
 
 
         event: response.content_part.added
 
-        data: {"type":"response.content_part.added","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","part":{"type":"output_text","text":""}}
+        data: {"type":"response.content_part.added","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","part":{"type":"output_text","text":""}}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"The"}
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"You"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        parcel"}
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"''ve"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        arrived"}
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        found"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        at"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        "}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"2"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"3"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":":"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"5"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"6"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        UTC"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        on"}
-
-
-        event: response.output_text.delta
-
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
         the"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        morning"}
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        correct"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        details"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        for"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        the"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        late"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        deliveries"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
         of"}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","delta":"
-        March"}
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        van"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        "}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"1"}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"."}
+
+
+        event: response.output_text.delta
+
+        data: {"type":"response.output_text.delta","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","delta":"
+        The"}
 
 
         event: response.output_text.done
 
-        data: {"type":"response.output_text.done","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","text":"The
-        parcel arrived at 23:56 UTC on the morning of March"}
+        data: {"type":"response.output_text.done","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","text":"You''ve
+        found the correct details for the late deliveries of van 1. The"}
 
 
         event: response.content_part.done
 
-        data: {"type":"response.content_part.done","item_id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","part":{"type":"output_text","annotations":[],"logprobs":[],"text":"The
-        parcel arrived at 23:56 UTC on the morning of March"}}
+        data: {"type":"response.content_part.done","item_id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","part":{"type":"output_text","annotations":[],"logprobs":[],"text":"You''ve
+        found the correct details for the late deliveries of van 1. The"}}
 
 
         event: response.output_item.done
 
-        data: {"type":"response.output_item.done","item":{"type":"message","status":"completed","id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"The
-        parcel arrived at 23:56 UTC on the morning of March"}],"role":"assistant"}}
+        data: {"type":"response.output_item.done","item":{"type":"message","status":"completed","id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"You''ve
+        found the correct details for the late deliveries of van 1. The"}],"role":"assistant"}}
 
 
         event: response.completed
 
-        data: {"type":"response.completed","response":{"id":"resp_uEW7P4iWeufeMqms0Ep46u81kKGVtrVZ","object":"response","created_at":1798898524,"status":"completed","model":"smollm2","output":[{"type":"message","status":"completed","id":"msg_b3mtWdxPYGr5QD2jS5gBw04lSgg9TDw1","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"The
-        parcel arrived at 23:56 UTC on the morning of March"}],"role":"assistant"}],"usage":{"input_tokens":898,"output_tokens":16,"total_tokens":914,"input_tokens_details":{"cached_tokens":374}}}}
+        data: {"type":"response.completed","response":{"id":"resp_gHQ1paRXPtySu7wsSdxFOKFXWHspcT5C","object":"response","created_at":1798902488,"status":"completed","model":"smollm2","output":[{"type":"message","status":"completed","id":"msg_uiztf0bDlHoF8XUDgMXVjSSavM0PlpWD","content":[{"type":"output_text","annotations":[],"logprobs":[],"text":"You''ve
+        found the correct details for the late deliveries of van 1. The"}],"role":"assistant"}],"usage":{"input_tokens":898,"output_tokens":16,"total_tokens":914,"input_tokens_details":{"cached_tokens":374}}}}
 
 
         '
