@@ -88,7 +88,9 @@ def _repeat(trial: Trial, system: str) -> None:
 
 def _prewarm(trial: Trial, system: str) -> None:
     with reaching(trial.sdk):
-        prewarm(trial.client, **trial.request(system))
+        warmed = prewarm(trial.client, **trial.request(system))
+    if trial.rules.zero_output and warmed.output_tokens:
+        raise Refuted("the request that was answered had to generate")
     _expect_hit(trial.ask(system, question(1)))
 
 

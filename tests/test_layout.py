@@ -45,6 +45,13 @@ def test_e4_without_late_system_messages_a_clock_stays_in_the_system_prompt(fake
     assert "anywhere" in last.miss.fix
 
 
+@on(CONVERSE, GATEWAY)
+def test_what_precedes_a_moved_line_is_marked_by_the_call_that_first_moves_it(fake, api):
+    client, turns = api.client(fake), ["Where is it?", "One moment.", prose(300), "Still looking.", prose(300, 1)]
+    *_, third = (api.ask(client, with_line(clock(turn)), turns[: 2 * turn + 1]) for turn in range(3))
+    assert third.read_tokens > 4900
+
+
 @on(CONVERSE, GATEWAY, GEMINI)
 def test_e4_anywhere_lets_it_ride_on_the_users_turn(fake, api):
     client = api.client(fake, reorder="anywhere")

@@ -22,7 +22,7 @@ class Draft:
         self.rider: Json | None = None
         """A part to append to the last row."""
         self.joints: tuple[tuple[int, int], ...] = ()
-        """Where a stable start that was cut off ends: its row, and how many parts into it."""
+        """Where text that is known to be stable ends: a row, and how many parts from its start."""
         self.layout: tuple[Any, ...] = ()
         """The layout whose moves have been carried out here."""
 

@@ -72,6 +72,7 @@ def _move_system_text(draft: Draft, arranger: Arranger, layout: Layout, changes:
         changes.append(f"moved {spans[index].place(arranger.draft)}, {where}")
     for row, texts in at_end.items():
         _append(draft, row, texts)
+        draft.joints += ((row + 1, -1),)  # counted from the next row, since this one may yet be cut
     if late := [index for index in lifted if index in layout.late]:
         text = "\n\n".join(lifted[index] for index in late)
         if rules.late_system:
