@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from apis import CHAT, CONVERSE, GEMINI, MESSAGES, RESPONSES
+from apis import CHAT, CONVERSE, GEMINI, MESSAGES, RESPONSES, prose
 from botocore.awsrequest import AWSResponse
 from sdks import Host, chunk, completion, counts, message, message_events
 from urllib3 import HTTPResponse
@@ -98,6 +98,15 @@ def test_azures_empty_first_chunk_passes_and_the_final_completion_has_stats():
     assert len(list(CHAT.open(client, CHAT.request(), stream=True))) == 2
     with client.chat.completions.stream(**CHAT.request()) as stream:
         assert counts(stream.get_final_completion()) == (9, 0, 0)
+
+
+def test_a_response_that_fails_inside_its_stream_is_not_taken_to_have_written():
+    host = Host([{"type": "response.failed", "response": {"id": "resp_1", "status": "failed", "output": []}}])
+    client, system = host.openai(), prose(5000)
+    assert RESPONSES.ask(client, system, stream=True).partial
+    usage = {"input_tokens": 5002, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": 1}
+    host.reply = [{"type": "response.completed", "response": {"id": "resp_2", "output": [], "usage": usage}}]
+    assert RESPONSES.ask(client, system, stream=True).miss.reason == "first_use"
 
 
 def test_an_incomplete_response_is_a_whole_stream():

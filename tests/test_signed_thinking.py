@@ -1,4 +1,4 @@
-"""Hazard E3. The fake provider refuses thinking that is replayed behind anything but what it was signed with."""
+"""The fake provider refuses thinking that is replayed behind anything but what it was signed with."""
 
 import anthropic
 import pytest
