@@ -271,3 +271,13 @@ def test_observe_sends_requests_untouched_and_estimates_what_on_saves(fake, api)
 def test_observe_names_a_prefix_that_nothing_marks(fake):
     client = MESSAGES.client(fake, mode="observe")
     assert [MESSAGES.ask(client, HANDBOOK).miss.reason for _ in range(2)] == ["first_use", "unmarked"]
+
+
+@on(MESSAGES, CONVERSE)
+def test_a_change_is_placed_rightly_by_the_call_that_first_cuts_its_text(fake, api):
+    client = api.client(fake)
+    systems = (f"{HANDBOOK}\n\n{prose(3000, version)}" for version in ("one", "two"))
+    _, second = (api.ask(client, system, ["A question."]) for system in systems)
+    assert any(change.startswith("cut") for change in second.changes)
+    assert named(second) == ("system_changed", f"{system_place(api)}, line {len(HANDBOOK.splitlines()) + 2}")
+    assert 4900 < second.prompt.broke_at < 5100

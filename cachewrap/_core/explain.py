@@ -149,6 +149,7 @@ class Explainer:
             return self._line_change(span, position, tokens)
         else:
             position, line = self._across_cuts(position, line, theirs)
+            self.broke_at = position - 1
             reason, place, what = self._text_change(earlier, position, ours, theirs, line)
         found = miss(reason, f"{place} {what}", tokens, place)
         return found if visit.texts is None else self._with_text(found, earlier, position, line)
