@@ -54,7 +54,8 @@ def describe(prepared: Preparation, record: Record, usage: Usage, sent: float) -
         record.purpose == "call" or miss.reason in ("below_minimum", "unsupported")
     ):  # a pre-warm means to write
         record.miss = with_diagnosis(miss, record.verdict) if isinstance(record.verdict, str) else miss
-    places = (prompt.tools_end, prompt.head_end, prompt.end, prepared.trail.match, explainer.broke_at or 0)
+    change = explainer.broke_at or 0  # beyond the match, in a text that has only just been cut
+    places = (prompt.tools_end, prompt.head_end, prompt.end, max(prepared.trail.match, change), change)
     marks = {*plan.markers, *dict(prompt.marks), prompt.end * plan.implicit}
     sizes = list(map(prompt.sizes.__getitem__, (*places, *marks)))
     record.prompt = partial(_map, sizes, explainer.per_byte or prepared.tokens_per_byte, explainer.broke_at is not None)

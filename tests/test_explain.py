@@ -280,4 +280,4 @@ def test_a_change_is_placed_rightly_by_the_call_that_first_cuts_its_text(fake, a
     _, second = (api.ask(client, system, ["A question."]) for system in systems)
     assert any(change.startswith("cut") for change in second.changes)
     assert named(second) == ("system_changed", f"{system_place(api)}, line {len(HANDBOOK.splitlines()) + 2}")
-    assert 4900 < second.prompt.broke_at < 5100
+    assert 4900 < second.prompt.stable_end == second.prompt.broke_at < 5100
