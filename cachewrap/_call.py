@@ -4,7 +4,7 @@ import time
 import weakref
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from threading import Thread
 from typing import Any
@@ -20,7 +20,7 @@ from ._exchange import Exchange
 from ._guard import Guard
 from ._hold import Hold
 from ._keepalive import keep_alive
-from ._options import Options, environment_mode
+from ._options import Options
 from ._prepare import Barred, Preparation, Target, Unplannable
 from ._prices import Tariff
 from ._record import Record
@@ -30,7 +30,7 @@ from ._stats import Purpose
 
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
 _HOLDING = Guard("holding a call failed, so it was sent at once")
-_COUNTING = Guard("reading a response's usage failed, so its stats are incomplete")
+COUNTING = Guard("reading a response's usage failed, so its stats are incomplete")
 _KEEPING = Guard("keep-alive could not be started")
 _SHARING = Guard("sharing what a call taught failed")
 _HOOK = Guard("an on_call hook failed")
@@ -58,9 +58,7 @@ def _sellers(provider: str, maker_priced: bool, is_hinted: bool) -> tuple[str | 
 class Call:
     def __init__(self, exchange: Exchange, options: Options) -> None:
         self.step = _steps.current.get()
-        options = self.step.options(options) if self.step else options
-        if (mode := environment_mode()) and mode != options.mode:
-            options = replace(options, mode=mode)
+        options = _steps.options_in(self.step, options)
         self.exchange, self.options, self.warming = exchange, options, warming.get()
         if self.warming:
             warming.set(None)  # a call that a hook makes meanwhile is no pre-warm
@@ -121,7 +119,7 @@ class Call:
         try:
             result = exchange.follow(self, result)
         except Exception as error:
-            _COUNTING.report(error)
+            COUNTING.report(error)
             with suppress(TypeError):
                 link_response(result, self.record)
         if not self.pending:
@@ -210,7 +208,7 @@ class Call:
     # After
 
     def _count(self) -> None:
-        with _COUNTING:
+        with COUNTING:
             self._add_to_steps(self.record)
             if self.prepared and len(lifetimes := set(self.prepared.result.writes.values())) == 1:
                 self.record.written_for = self.target.rules.ttl(lifetimes.pop())
@@ -273,7 +271,7 @@ class Call:
         if answered:
             self.record.partial = not complete
             if prepared := self.prepared:
-                with _COUNTING:
+                with COUNTING:
                     self._learn(prepared, self.record.usage())
             self._publish(self.record)
 

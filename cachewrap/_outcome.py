@@ -6,7 +6,6 @@ from ._core.dialect import Usage
 from ._core.explain import CHANGES, Explainer, with_diagnosis
 from ._core.memory import Memory
 from ._core.prompt import BYTES_PER_TOKEN
-from ._core.rules import HOUR
 from ._guard import warn_once
 from ._prepare import Barred, Preparation
 from ._record import Record
@@ -92,7 +91,7 @@ def warn_of_losses(prepared: Preparation, miss: Miss | None, usage: Usage) -> No
     endpoint, route, model = prepared.endpoint, prepared.route, prepared.target.model
     if endpoint.unread_writes >= UNREAD_WRITES and prepared.steers:
         endpoint.unread_writes = 0
-        endpoint.barred_level, endpoint.barred_until = Barred.ALL_BUT_SCOPE, prepared.now + HOUR
+        endpoint.bar(Barred.ALL_BUT_SCOPE, prepared.now)
         stopped = f"{model} writes its cache and never reads it, so for an hour no request is marked."
         warn_once((endpoint.key, "unread"), f"{stopped} Check that no gateway spreads calls over accounts.")
     if miss and miss.reason in CHANGES and miss.tokens * 4 > (usage.total or 0):

@@ -8,7 +8,6 @@ from . import _steps
 from ._attach import link, stats
 from ._context import Binding
 from ._drivers import Driver
-from ._options import environment_mode
 from ._seams.patch import drive
 from ._stats import NOTHING, CacheStats
 from ._steps import Step
@@ -39,7 +38,7 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
     if not (patch := seam.patch_of(client)):
         raise TypeError("prewarm needs a wrapped client, so that it warms what will be sent. Call wrap(client) first.")
     outer = _steps.current.get()
-    mode = environment_mode() or (outer.options(patch.options) if outer else patch.options).mode
+    mode = _steps.options_in(outer, patch.options).mode
 
     async def work(driver: Driver) -> CacheStats:
         step = Step(None, {"keep_alive": True}).begin(outer) if keep_alive else outer

@@ -56,8 +56,7 @@ def _write_lifetime(prepared: Preparation, plan: Plan, request: Request) -> None
     if asked != "auto" and (used := {rules.ttl(lifetime) for lifetime in plan.markers.values()} - {asked}):
         request.changes.append(f"used {min(used)} where {asked} was asked for, to keep the request valid")
     if rules.implicit_marker and (prepared.previous_id or prepared.planner.may_be_cached(prepared.prompt.end)):
-        lifetime = rules.choices(asked)[0]
-        ttl = None if lifetime == rules.default_lifetime else rules.ttl(lifetime)
+        ttl = rules.stated_ttl(rules.choices(asked)[0])
         request.change(
             prepared.dialect.with_cache_options(request.body, plan.implicit, ttl), "set prompt_cache_options"
         )

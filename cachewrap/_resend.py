@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ._core.layout import AS_GIVEN, Arranger, Layout
-from ._core.rules import HOUR
 from ._core.signed import recoverable
 from ._guard import Guard, warn_once
 from ._prepare import Barred, read
@@ -113,6 +112,6 @@ def _bar(call: "Call", request: Request, was_reordered: bool, message: str) -> N
     else:
         level, what = Barred.EVERYTHING, "scoped"
     if call.prepared:
-        call.prepared.endpoint.barred_level, call.prepared.endpoint.barred_until = level, time.time() + HOUR
+        call.prepared.endpoint.bar(level, time.time())
     refusal = f"{call.target.model} refused a {what} request and took it as given, so for an hour none is {what}."
     warn_once((call.target.endpoint, level), f"{refusal} If it is not the model it seems, set model= or provider=.")

@@ -11,7 +11,7 @@ import wrapt
 
 from ._attach import is_linked
 from ._context import Binding
-from ._options import Given, Options, checked
+from ._options import Given, Options, checked, environment_mode
 from ._record import Totals
 from ._stats import CacheStats
 
@@ -108,6 +108,12 @@ class Step:
         decorated: Any = _running_in(function, lambda: Step(name, self._own, shared).begin(current.get()), Step.end)
         decorated._self_totals = shared
         return decorated  # type: ignore[no-any-return]
+
+
+def options_in(step: Step | None, client_options: Options) -> Options:
+    """A client's options as a step, and then the environment, override them."""
+    options = step.options(client_options) if step else client_options
+    return replace(options, mode=mode) if (mode := environment_mode()) and mode != options.mode else options
 
 
 class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]

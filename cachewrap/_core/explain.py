@@ -243,7 +243,7 @@ class Explainer:
     def _unchanged(self, tokens: float, sent: float) -> Miss:
         trail, plan, rules = self.trail, self.plan, self.rules
         if plan.read and self._lost(plan.read):
-            writer = next(visit for visit, _, stop in trail.visitors if stop >= plan.read)
+            writer = trail.last_sender(plan.read)
             if writer.ready is None or writer.ready > sent:
                 return miss("too_early", "sent before the first write of this prefix was readable", tokens)
             return miss("provider_miss", "the provider missed a prefix that had not changed", tokens)

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 from xxhash import xxh3_64_intdigest as xxh3
 
 from .odds import Table
+from .rules import HOUR
 
 Value = TypeVar("Value")
 
@@ -63,6 +64,9 @@ class Endpoint(Habits):
     """Calls in a row that wrote again what they should have read."""
     _lessons: list[Any] = field(default_factory=list)
     """Not yet counted. The underscore keeps them out of a shared store."""
+
+    def bar(self, level: int, now: float) -> None:
+        self.barred_level, self.barred_until = level, now + HOUR
 
 
 @dataclass

@@ -98,10 +98,10 @@ class Prompt:
         dialect = draft.dialect
         for position in sorted(markers, reverse=True):
             (_, row, index), lifetime = self._spots[position], markers[position]
-            parts, ttl = draft.parts(row), rules.ttl(lifetime)
-            parts[index : index + 1] = dialect.marked(parts[index], None if lifetime == rules.default_lifetime else ttl)
+            parts = draft.parts(row)
+            parts[index : index + 1] = dialect.marked(parts[index], rules.stated_ttl(lifetime))
             draft.set(row, parts)
-            changes.insert(first, f"marked {dialect.place(row, index)} for {ttl}")
+            changes.insert(first, f"marked {dialect.place(row, index)} for {rules.ttl(lifetime)}")
         if dialect.one_shape and markers:
             for row in range(SYSTEM, len(draft.rows)):
                 if isinstance(text := draft.contents[row], str) and text.strip():

@@ -70,6 +70,10 @@ class Rules:
     def ttl(self, lifetime: int) -> str:
         return self._names.get(lifetime) or f"{lifetime // 60}m"
 
+    def stated_ttl(self, lifetime: int) -> str | None:
+        """What a request says to get this lifetime: nothing, for the provider's default."""
+        return None if lifetime == self.default_lifetime else self.ttl(lifetime)
+
     def choices(self, ttl: str) -> tuple[int, ...]:
         """The one or two lifetimes that the planner may use under the `ttl` option, shortest first."""
         return self._automatic if ttl == "auto" else (self._longest_within(seconds(ttl)),)

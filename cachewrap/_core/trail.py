@@ -120,6 +120,10 @@ class Trail:
                     else:
                         self.entries.append(entry)
 
+    def last_sender(self, position: int) -> Visit:
+        """The visit that last sent the prefix up to this position, which must be within the match."""
+        return next(visit for visit, _, stop in self.visitors if stop >= position)
+
     def stretches(self, is_first: bool = True) -> list[Stretch]:
         """The prompt in runs of blocks that are alike in how likely they are to come back.
 

@@ -15,7 +15,7 @@ from botocore.eventstream import EventStream
 from botocore.exceptions import ClientError, ParamValidationError
 
 from .._attach import add_property, anchor, link, link_response
-from .._call import Call
+from .._call import COUNTING, Call
 from .._context import Binding
 from .._core.dialect import Json, Usage
 from .._core.rules import Rules
@@ -25,7 +25,7 @@ from .._drivers import Driver
 from .._exchange import Exchange, Headers
 from .._tap import Tap, end_on_close
 from .patch import Method, Patch
-from .seam import COUNTING, PLACEHOLDER, Seam, address, warming_up
+from .seam import PLACEHOLDER, Seam, address, warming_up
 
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
 _DELTAS = tuple(b'{"bytes":"' + b64encode(start) for start in (b'{"type":"content_block_delt', b'{"contentBlockDelt'))

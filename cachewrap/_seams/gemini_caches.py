@@ -176,7 +176,7 @@ def _worth_storing(call: Call, prepared: Preparation) -> tuple[int, float]:
         return 0, 0.0
     saving, storage = rates["input"] - rates["read"], rates["storage"]
     lifetime = min(saving / storage * HOUR, LONGEST) if storage else LONGEST
-    last_sent = next(visit.time for visit, _, stop in trail.visitors if stop >= position)
+    last_sent = trail.last_sender(position).time
     return position if saving > 0 and max(prepared.now - last_sent, 4 * MARGIN) < lifetime else 0, lifetime
 
 

@@ -8,7 +8,7 @@ from google.genai._gaos.utils.eventstreaming import AsyncStream, Stream
 from google.genai._gaos.utils.response_helpers import _APIResponseBase, _AsyncAPIResponseBase
 
 from .._attach import add_property, is_linked, link
-from .._call import Call
+from .._call import COUNTING, Call
 from .._core.dialect import Json
 from .._dialects.gemini import INTERACTIONS
 from .._drivers import Driver
@@ -16,7 +16,6 @@ from .._exchange import Exchange, Headers
 from .gemini import identify
 from .httpx_responses import end_parsed, tap_stream, watch_raw
 from .patch import Method, Patch
-from .seam import COUNTING
 
 _STREAMS, _RAW = (Stream, AsyncStream), (_APIResponseBase, _AsyncAPIResponseBase)
 

@@ -12,14 +12,12 @@ from .._call import Warming, warming
 from .._context import Binding
 from .._core.dialect import Json, dig
 from .._drivers import Driver
-from .._guard import Guard
 from .._options import Options
 from .._rules import provider_at, stand_ins
 from .patch import Patch
 
 ATTRIBUTE = "_cachewrap"
 PLACEHOLDER = "."
-COUNTING = Guard("reading a response's usage failed, so its stats are incomplete")
 
 
 class Seam:

@@ -6,14 +6,14 @@ from types import ModuleType
 from typing import Any
 
 from .._attach import add_property, anchor_id, link
-from .._call import Call
+from .._call import COUNTING, Call
 from .._core.dialect import Json, without
 from .._drivers import Driver
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._options import Options
 from .httpx_responses import end_parsed, tap_stream, watch_raw
 from .patch import Method, Patch
-from .seam import ATTRIBUTE, COUNTING, Seam
+from .seam import ATTRIBUTE, Seam
 
 RAW_HEADER = "X-Stainless-Raw-Response"
 _CAST_HEADER = "____stainless_override_cast_to"
