@@ -58,7 +58,7 @@ class Tap:
                 raise
             finally:
                 self.reading = False
-            if self.call.pending and event is not _END:
+            if self.call.pending and event is not _END and event is not _HIDDEN:
                 return event
             event = SYNC.run(self._after(event))
         if event is _END:
@@ -97,8 +97,10 @@ class Tap:
 
     async def _pull(self) -> Any:
         call, events = self.call, self.events
+        event: Any = _HIDDEN
         try:
-            event = self._see(next(events, _END) if call.exchange.driver is SYNC else await anext(events, _END))
+            while event is _HIDDEN:
+                event = self._see(next(events, _END) if call.exchange.driver is SYNC else await anext(events, _END))
         except BaseException as error:
             await self._end(complete=False, waits=isinstance(error, Exception))
             raise
@@ -118,8 +120,8 @@ class Tap:
                 call.begin_output()
             self._attach(event, counted)
             is_ours = call.request.hides_usage and (counted or call.started) and dialect.is_usage_only(readable)
-            if is_ours or (readable is not None and dialect.is_last(readable)):  # many callers stop reading here
-                call.conclude(complete=True)
+            if (is_ours and counted) or (readable is not None and dialect.is_last(readable)):
+                call.conclude(complete=True)  # many callers stop reading here
             return _HIDDEN if is_ours else event
         except Exception as error:
             _GUARD.report(error)

@@ -87,6 +87,14 @@ def test_usage_on_a_chunk_with_text_is_never_hidden():
     assert counts(chunks[-1]) == (9, 0, 0)
 
 
+def test_empty_chunks_in_mid_stream_do_not_end_the_call():
+    seen, empty = [], [chunk(choices=[])] * 2000
+    host = Host([chunk("one"), *empty, chunk("two"), chunk(choices=[], usage={"prompt_tokens": 9})])
+    chunks = list(CHAT.open(host.openai(on_call=seen.append), CHAT.request(), stream=True))
+    assert [part.choices[0].delta.content for part in chunks] == ["one", "two"]
+    assert [(stats.input_tokens, stats.partial) for stats in seen] == [(9, False)]
+
+
 def test_groqs_stream_usage_is_nested_and_may_come_twice():
     last = chunk(x_groq={"usage": {"prompt_tokens": 9}})
     assert counts(CHAT.ask(Host([chunk(), last, last]).openai(ELSEWHERE), stream=True)) == (9, 0, 0)
