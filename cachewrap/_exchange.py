@@ -23,6 +23,8 @@ class Exchange:
     address: str
     """What, besides the model, decides which cache the request reaches: host, region and credential."""
     driver: Driver
+    http: Any = None
+    """The SDK's httpx client, if it has one."""
     stream: bool = False
     timeout: float | None = None
     raw: bool = False

@@ -14,6 +14,7 @@ from weakref import WeakMethod, ref
 from ._call import Call
 from ._drivers import SYNC, Signal
 from ._guard import Guard
+from ._lease import kept_open
 
 _GUARD = Guard("reading a stream's usage failed, so its stats are incomplete")
 _HIDDEN, _END = object(), object()
@@ -148,8 +149,9 @@ class Tap:
                 return
             self._peeking = peeking = Signal()
         try:
-            while not self.call.started and self.call.pending:
-                self._ahead.append(await self._pull())
+            with kept_open(self.call.exchange.http):
+                while not self.call.started and self.call.pending:
+                    self._ahead.append(await self._pull())
         except Exception as error:  # the caller meets it where it would have
             self._ahead.append(error)
         finally:
@@ -161,10 +163,7 @@ class Tap:
                     close()
 
     def close_with(self, close: Callable[[], object]) -> None:
-        """Closes the response, but only once a read ahead has returned.
-
-        Closing a socket does not wake a thread that is reading it, and that may then read the next to get its number.
-        """
+        """Closes the response, but only once a read ahead has returned, for the reason that `_lease` gives."""
         with self._lock:
             if self._peeking and not self._peeking.fired:
                 self._closing = close

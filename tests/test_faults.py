@@ -19,11 +19,11 @@ import bursts
 import pytest
 from apis import BINDING, CHAT, CONVERSE, GEMINI, MESSAGES, RESPONSES, on, prose
 from botocore.config import Config
-from bursts import PATIENCE, is_idle, kinds, paused, results, retrying, sides, until, waiting, warns_once
+from bursts import PATIENCE, is_idle, kinds, paused, results, retrying, sides, stays, until, waiting, warns_once
 from sdks import SYSTEM, done, drained
 
 import cachewrap
-from cachewrap import _call, _drivers, _hold, _keepalive, _outcome, _prepare, _record, _resend, _store
+from cachewrap import _call, _drivers, _hold, _keepalive, _lease, _outcome, _prepare, _record, _resend, _store
 from cachewrap._gate import Gate
 from cachewrap._seams.stainless import Stainless
 
@@ -206,6 +206,42 @@ def test_d8_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, call
     results([follower])
     until(lambda: stream.response.is_closed and is_idle())
     assert len(seen) == 2
+
+
+@on(MESSAGES, CHAT, CONVERSE, GEMINI)
+@pytest.mark.parametrize("way", ["close", "with"])
+def test_a_client_closed_during_a_ping_keeps_that_socket_until_it_ends(fake, caller, wait, monkeypatch, api, way):
+    monkeypatch.setattr(_keepalive, "LOOK_EVERY", 0.001)
+    client = caller(api, keep_alive=True, ttl="5m", on_call=(seen := []).append)
+    with cachewrap.step() as step:
+        client.ask()
+        with paused(fake.headers):
+            wait(step.keepers[0].lifetime * 0.95)
+            fake.arrived(2)
+            if way == "with" and api.kind in ("anthropic", "openai"):
+                client.client._client.__exit__(None, None, None)  # as when the caller's own httpx client ends
+            else:
+                client.client.close()
+            stays(lambda: fake.connections == 1)
+    until(is_idle)
+    assert [stats.purpose for stats in seen] == ["call", "keep-alive"]
+    assert fake.connections == 0 or api is CONVERSE
+
+
+def test_a_client_closed_while_its_stream_is_read_ahead_keeps_that_socket_until_the_first_event(fake, caller):
+    client = caller(MESSAGES)
+    with paused(fake.first_tokens):
+        stream = client.run(client.open(client.question(), stream=True))
+        [follower] = caller(MESSAGES).burst([1], stream=True)
+        until(lambda: _lease._leases)
+        client.client.close()
+        assert client.client.is_closed()
+        socket = stream.response.extensions["network_stream"].get_extra_info("socket")
+        assert socket.fileno() >= 0
+    assert results([follower])[0].read_tokens == 5000
+    until(lambda: socket.fileno() < 0)
+    assert "close" not in vars(client.client._client._transport)
+    stream.close()
 
 
 def test_d8_a_stream_may_be_closed_while_the_store_is_locked(fake, caller):

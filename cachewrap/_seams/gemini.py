@@ -23,6 +23,7 @@ from .._dialects.gemini import GENERATE
 from .._drivers import SYNC, Driver
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._guard import Guard
+from .._lease import kept_open
 from .._record import Totals
 from .._stats import UNREPORTED
 from .._tap import Tap
@@ -40,6 +41,7 @@ def identify(exchange: Exchange, api: Any) -> None:
     url = api._http_options.base_url or ""
     exchange.provider = "vertex" if api.vertexai else provider_of(url, "gemini")
     exchange.address = address(url, api.api_key, api.project, api.location)
+    exchange.http = api._httpx_client
 
 
 class Generate(Exchange):
@@ -83,7 +85,8 @@ class Generate(Exchange):
         once = {"timeout": round(PROBE_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
         options = (self.http_options or types.HttpOptions()).model_copy(update=once)
         send = type(self.api).request if driver is SYNC else type(self.api).async_request
-        response = await driver.result(send(self.api, method, path, dict(body), options))
+        with kept_open(self.http):
+            response = await driver.result(send(self.api, method, path, dict(body), options))
         return orjson.loads(response.body or "{}")
 
     def refusal(self, error: Exception) -> tuple[int, str] | None:

@@ -10,6 +10,7 @@ from .._call import COUNTING, Call
 from .._core.dialect import Json, without
 from .._drivers import Driver
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
+from .._lease import kept_open
 from .._options import Options
 from .httpx_responses import end_parsed, tap_stream, watch_raw
 from .patch import Method, Patch
@@ -28,7 +29,7 @@ class Stainless(Exchange):
     def __init__(
         self, client: Any, driver: Driver, original: Method, cast_to: Any, options: Any, **extras: Any
     ) -> None:
-        self.driver, self.original = driver, original
+        self.driver, self.original, self.http = driver, original, client._client
         self.cast_to, self.options, self.extras = cast_to, options, extras
         self.headers, self.client_headers = options.headers or {}, client._custom_headers
         self.their_parser = options.post_parser
@@ -75,7 +76,8 @@ class Stainless(Exchange):
         options.headers = without(options.headers or {}, RAW_HEADER, _CAST_HEADER)
         options.timeout, options.max_retries, options.idempotency_key = PROBE_TIMEOUT, 0, None
         options.post_parser = self.sdk.NOT_GIVEN
-        return await self.driver.result(self.original(object, options))
+        with kept_open(self.http):
+            return await self.driver.result(self.original(object, options))
 
     def refusal(self, error: Exception) -> tuple[int, str] | None:
         return (error.status_code, str(error)) if isinstance(error, self.sdk.APIStatusError) else None
