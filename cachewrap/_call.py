@@ -108,14 +108,10 @@ class Call:
                     self.record.held = await self.hold.wait()
             result = await _resend.send(self)
         except BaseException as error:
-            # Counters mean that it was answered and billed, and that the caller's own parser then failed.
-            if answered := bool(self.record.counters):
-                self._count()
-            self.conclude(complete=answered, answered=answered)
+            self._fail(error)
             await self.flush(waits=isinstance(error, Exception))
             raise
-        if exchange.billed:
-            self._count()
+        self._count()
         try:
             result = exchange.follow(self, result)
         except Exception as error:
@@ -123,7 +119,7 @@ class Call:
             with suppress(TypeError):
                 link_response(result, self.record)
         if not self.pending:
-            self.conclude(complete=True, answered=exchange.billed)
+            self.conclude(complete=True)
             await self.flush()
         return result
 
@@ -207,7 +203,17 @@ class Call:
 
     # After
 
+    def _fail(self, error: BaseException) -> None:
+        # Counters mean that it was answered and billed, and that the caller's own parser then failed.
+        self.record.failed = not self.record.counters
+        with COUNTING:
+            self.record.partial = not self.exchange.refusal(error)[0]  # short of a refusal, it may have been billed
+        self._count()
+        self.conclude(complete=not self.record.failed)
+
     def _count(self) -> None:
+        if not self.exchange.billed:
+            return
         with COUNTING:
             self._add_to_steps(self.record)
             if self.prepared and len(lifetimes := set(self.prepared.result.writes.values())) == 1:
@@ -257,7 +263,7 @@ class Call:
             for prepared in filter(None, (self.prepared, self.shadow)):
                 prepared.visit.entries = [entry for entry in prepared.trail.entries if entry[0] not in unwritten]
 
-    def conclude(self, complete: bool, answered: bool = True) -> None:
+    def conclude(self, complete: bool) -> None:
         """Ends the call, however it went. Only the first time counts."""
         try:
             self._once.pop()
@@ -268,12 +274,14 @@ class Call:
         self.pending = False
         if not self.started:
             (self.begin_output if complete else self._withdraw)()
-        if answered:
+        if not self.exchange.billed:
+            return
+        if not self.record.failed:
             self.record.partial = not complete
             if prepared := self.prepared:
                 with COUNTING:
                     self._learn(prepared, self.record.usage())
-            self._publish(self.record)
+        self._publish(self.record)
 
     def _learn(self, prepared: Preparation, usage: Usage) -> None:
         store, record = self.options.store, self.record
@@ -343,7 +351,7 @@ class Call:
         try:
             record.see(await self.exchange.probe(request.body, request.headers))
         except Exception as error:
-            if (self.exchange.refusal(error) or (0,))[0] == 400:
+            if self.exchange.refusal(error)[0] == 400:
                 self.needs_output(prepared)
             raise
         self.account(record)

@@ -9,11 +9,12 @@ from functools import partial
 from typing import NamedTuple
 
 from ._attach import stats
+from ._console import fail, printable
 from ._prewarm import prewarm
 from ._stats import CacheStats, dollars
 from ._steps import step
 from ._store import MemoryStore
-from ._trial import Stop, Trial, approved, choose, fail, reaching
+from ._trial import Stop, Trial, approved, choose, reaching
 from ._trial.prompts import CLOCK, handbook, history, question, with_clock
 from ._trial.sdks import messages
 
@@ -38,7 +39,7 @@ def run(sdk: str | None, model: str | None, yes: bool) -> int:
         trial = approved(choose(sdk, live=True), model, lambda stand_in: list(_verdicts(stand_in)), yes)
         with step() as total:
             for verdict, text in _verdicts(trial):
-                print(f"{verdict}  {text}", flush=True)
+                print(f"{verdict}  {printable(text)}", flush=True)
                 failed |= verdict == "FAIL"
     except Stop as stop:
         return fail(stop)
@@ -58,11 +59,15 @@ def _verdicts(trial: Trial) -> Iterator[tuple[str, str]]:
             try:
                 test(trial, handbook(max(2 * trial.rules.minimum, 1500)))  # real tokens may be longer than ours
             except (Refuted, Stop) as reason:
-                if not answered + stats(calls).calls:  # a bad key or model, which would fail every check alike
+                if not answered + _answered(calls):  # a bad key or model, which would fail every check alike
                     raise
                 verdict = "FAIL", f"{claim}: {reason}"
-        answered += stats(calls).calls
+        answered += _answered(calls)
         yield verdict
+
+
+def _answered(calls: object) -> int:
+    return stats(calls).calls - stats(calls).failed
 
 
 def _is_hit(call: CacheStats) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ._attach import stats
+from ._console import fail
 from ._options import checked
 from ._stats import CacheStats, dollars
 from ._steps import step
 from ._store import MemoryStore
-from ._trial import Stop, Trial, approved, choose, fail, simulated
+from ._trial import Stop, Trial, approved, choose, simulated
 from ._trial.prompts import handbook, history, question, with_clock
 
 SYSTEM_TOKENS = 7000

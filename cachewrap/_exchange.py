@@ -41,8 +41,8 @@ class Exchange:
         """Sends a request of our own, unstreamed and never retried, and returns the response's body."""
         raise NotImplementedError
 
-    def refusal(self, error: Exception) -> tuple[int, str] | None:
-        """The status and message, if the provider or the SDK's own validation turned the request down."""
+    def refusal(self, error: BaseException) -> tuple[int, str]:
+        """The status and message if the provider, or the SDK's own validation, turned the request down; else 0."""
         raise NotImplementedError
 
     def follow(self, call: "Call", result: Any) -> Any:

@@ -28,7 +28,7 @@ _CALL: dict[str, Any] = {
     **dict.fromkeys(("purpose", "mode", "provider", "model", "route", "step"), _TEXT_OR_NONE),
     "calls": _NUMBER,
     **dict.fromkeys(("input_tokens", "uncached_tokens", "read_tokens", "write_tokens"), _NUMBER_OR_NONE),
-    **dict.fromkeys(("output_tokens", "cost", "saved", "upkeep", "could_save", "held"), _NUMBER_OR_NONE),
+    **dict.fromkeys(("output_tokens", "cost", "saved", "upkeep", "could_save", "held", "failed"), _NUMBER_OR_NONE),
     "writes_by_ttl": (dict, NoneType),
     "changes": (list, NoneType),
     "partial": (bool, NoneType),

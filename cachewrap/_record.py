@@ -40,6 +40,7 @@ class Record:
     would_be: Usage | None = None
     token_hours: float = 0.0
     partial: bool = True
+    failed: bool = False
     _final: CacheStats | None = None
     ended: bool = False
 
@@ -95,6 +96,7 @@ class Record:
             changes=self.changes,
             partial=self.partial,
             calls=int(self.purpose == "call"),
+            failed=int(self.failed and self.purpose == "call"),
             purpose=self.purpose,
             prompt=self.prompt() if self.prompt else None,
             **priced,
@@ -105,6 +107,8 @@ class Record:
 
     def _priced(self, usage: Usage) -> Json:
         """The fields of `CacheStats` that need a price, if one is known."""
+        if self.failed:  # or one timeout would leave every sum that holds it without a cost
+            return {"cost": 0.0, "saved": 0.0}
         terms = {"service_tier": self.tier or self.counters.get("serviceTier"), "speed": self.counters.get("speed")}
         tariff = self.tariff.on_terms(terms)
         if usage.total is None or not (rates := tariff.rates(usage.total)):

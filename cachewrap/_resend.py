@@ -66,7 +66,7 @@ class _Search:
 
     def _next_layout(self, error: Exception) -> Layout | None:
         call, prepared = self.call, self.call.prepared
-        status, message = call.exchange.refusal(error) or (0, "")
+        status, message = call.exchange.refusal(error)
         if status == 400 and call.target.rules.binds_thinking and _is_unbound(message):
             other = next(self.others, None)
             if self.layout == AS_GIVEN:

@@ -91,9 +91,11 @@ class CacheStats:
     """What was changed in the request or, in observe mode, would have been."""
     miss: Miss | None = None
     partial: bool = False
-    """True until a stream has ended, and for good if it was cut short."""
+    """True until a stream has ended, and for good if it was cut short or a call's answer never came."""
     calls: int = 1
     """The caller's own model calls. Upkeep requests count as none."""
+    failed: int = 0
+    """Those of `calls` that raised with no answer. They add no tokens and no cost."""
 
     # In a sum, each of these is kept only if all the calls agree on it.
     purpose: Purpose | None = "call"
@@ -138,6 +140,8 @@ class CacheStats:
 
     def __str__(self) -> str:
         parts = [f"{self.calls:,} calls"] if self.calls != 1 and self.purpose in ("call", None) else []
+        if self.failed:
+            parts.append("failed" if self.calls == 1 else f"{self.failed:,} failed")
         if self.input_tokens is None:
             parts.append("no usage reported")
         elif self.read_tokens is None:
@@ -166,7 +170,7 @@ UNREPORTED = CacheStats(partial=True)
 
 _SUMMED = (
     *("input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),
-    *("upkeep", "could_save", "held", "calls"),
+    *("upkeep", "could_save", "held", "calls", "failed"),
 )
 _PRICED = ("cost", "saved")
 _LABELS = ("purpose", "mode", "provider", "model", "route", "step")

@@ -120,7 +120,7 @@ def _facts(stats: CacheStats, usage_prefix: str) -> dict[str, Any]:
         f"{usage_prefix}.usage.cache_read.input_tokens": stats.read_tokens,
         f"{usage_prefix}.usage.cache_creation.input_tokens": stats.write_tokens,
     }
-    for name in ("hit_rate", "cost", "saved", "could_save", "held", "changes", "partial", "route", "step"):
+    for name in ("hit_rate", "cost", "saved", "could_save", "held", "changes", "partial", "failed", "route", "step"):
         facts[f"cachewrap.{name}"] = getattr(stats, name)
     for name in ("reason", "place", "detail", "fix", "tokens", "cost"):  # Not `text`, which is the prompt's.
         facts[f"cachewrap.miss.{name}"] = getattr(stats.miss, name, None)

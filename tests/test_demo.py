@@ -123,8 +123,8 @@ def test_a_missing_key_is_one_line(run, command, monkeypatch):
 
 @pytest.mark.parametrize(("command", "sdk"), [("demo --live", "anthropic"), *(("confirm", sdk) for sdk in SDKS)])
 def test_a_providers_error_is_one_line(run, live, command, sdk):
-    live.fail(401, "Bad\nkey", times=None)
-    assert_stopped(run(command, "--sdk", sdk, "--yes"), "Bad")
+    live.fail(401, "Bad\nkey\x1b[2J", times=None)
+    assert_stopped(run(command, "--sdk", sdk, "--yes"), r"key\x1b[2J")
     assert len(live.requests) == 1
 
 

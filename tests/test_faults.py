@@ -85,6 +85,12 @@ async def outcome(client, stream):
     return seen
 
 
+def is_counted(seen):
+    if not seen:
+        gc.collect()
+    return seen and is_idle()
+
+
 async def first_event(client):
     events = client.api.events(await client.open(client.question(), stream=True))
     iterator = aiter(events) if client.loop else iter(events)
@@ -121,9 +127,11 @@ def test_d8_the_providers_faults_reach_the_caller_as_they_would_have(fake, pair,
             seen.clear()
             fault()
             outcomes.append((client.run(outcome(client, stream)), [request.status for request in fake.requests]))
-        until(is_idle)
+        until(lambda: is_counted(seen))  # an error may hold the stream in a cycle
         assert outcomes[0] == outcomes[1], (name, stream)
-        assert len(seen) == 1 or (not seen and len(outcomes[0][0]) <= 5), (name, stream)  # nothing came: no count
+        assert [stats.calls for stats in seen] == [1], (name, stream)
+        if name.startswith(("429", "503")):
+            assert (seen[0].failed, seen[0].partial) == (name == "503 throughout", False)
         if "cut" in name and stream:
             assert all(stats.partial for stats in seen)
 
@@ -138,7 +146,18 @@ def test_d8_a_timeout_is_the_sdks_own(fake, pair, api, is_async, stream):
     expected, got = (client.run(outcome(client, stream)) for client in (bare, wrapped))
     assert got[-4] == expected[-4]
     assert "Timeout" in got[-4]
-    assert seen == []
+    assert [(stats.calls, stats.failed, stats.partial, stats.input_tokens) for stats in seen] == [(1, 1, True, None)]
+
+
+def test_d8_a_failed_call_is_counted_and_leaves_a_step_its_cost(fake, caller):
+    client = caller(MESSAGES)
+    fake.fail(429)
+    with cachewrap.step() as step:
+        assert client.burst([0])[0].exception(PATIENCE).status_code == 429
+        answered = client.ask()
+    total = step.cache_stats
+    assert (total.calls, total.failed, total.partial, total.cost) == (2, 1, False, answered.cost)
+    assert str(total).startswith("2 calls, 1 failed, read 0 of ")
 
 
 @sides
@@ -305,7 +324,7 @@ def test_d8_cancellation_at_every_await_passes_and_costs_a_follower_nothing(fake
         seen.clear()
         cancelled = client.run(is_cancelled(n))
         until(is_idle)
-        assert [stats.step for stats in seen].count("leader") in ((0, 1) if cancelled else (1,))
+        assert [stats.step for stats in seen].count("leader") in ((0, 1) if n == 1 else (1,))  # before our seam
         if not cancelled:
             break
     assert n > 2

@@ -53,6 +53,7 @@ def awkward(logged):
 def test_totals_of_a_version_1_log(report):
     assert report(FROZEN, "--json")["total"] == {
         "calls": 5,
+        "failed": None,
         "input_tokens": 57_000,
         "uncached_tokens": 8_300,
         "read_tokens": 20_000,
@@ -67,6 +68,13 @@ def test_totals_of_a_version_1_log(report):
         "hit_rate": 14_000 / 40_000,  # Neither the keep-alive ping nor the call with no counters takes part.
         "write_to_read": 23_700 / 12_000,  # Nor, here, does the provider that reports no writes.
     }
+
+
+def test_failed_calls_are_told_apart_from_those_that_reported_nothing(report, logged):
+    log = logged(CacheStats(failed=1, cost=0.0, saved=0.0), CacheStats())
+    total = report(log, "--json")["total"]
+    assert [total[key] for key in ("calls", "failed", "unreported", "unpriced")] == [2, 1, 1, 1]
+    assert "1 call failed with no answer" in report(log)
 
 
 def test_groups_rank_by_cost_and_keep_unknown_apart_from_zero(report):

@@ -12,9 +12,9 @@ from json import dumps
 from pathlib import Path
 
 from .. import _log
+from .._console import fail, printable
 from ._page import page
 from ._summary import Summary
-from ._words import printable
 
 _TOP = 10
 _BAR = 30
@@ -22,10 +22,10 @@ _BAR = 30
 
 def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top: int | None = None) -> int:
     if not (json or html or find_spec("rich")):
-        return _fail("the terminal report needs the extra cachewrap[report]; --json and --html work without it")
+        return fail("the terminal report needs the extra cachewrap[report]; --json and --html work without it")
     try:
         if html and _is_log(html):  # `--html *.jsonl`, with the page's name forgotten
-            return _fail(f"{html}: this is a call log; give --html the name of the page to write")
+            return fail(f"{html}: this is a call log; give --html the name of the page to write")
         summary = _summarize(logs)
         if html:
             Path(html).write_text(page(summary.report(top or _TOP)), encoding="utf-8")
@@ -37,9 +37,9 @@ def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top
 
             show(summary.report(top or _TOP))
     except OSError as error:
-        return _fail(f"{error.filename or 'output'}: {error.strerror}")
+        return fail(f"{error.filename or 'output'}: {error.strerror}")
     except _log.LogError as error:
-        return _fail(str(error))
+        return fail(error)
     return 0
 
 
@@ -89,8 +89,3 @@ def _is_log(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         return _log.LINE_START.encode() in file.read(100)
-
-
-def _fail(cause: str) -> int:
-    print(f"cachewrap: {printable(cause)}", file=sys.stderr)
-    return 1

@@ -14,7 +14,7 @@ LABELS = ("model", "step", "route")
 # Rows rank by their first two columns.
 _SUMMED = (
     *("cost", "input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),
-    *("saved", "upkeep", "could_save", "calls"),
+    *("saved", "upkeep", "could_save", "calls", "failed"),
 )
 _TALLIED = ("unpriced", "unreported")
 _LOSS = ("cost", "tokens", "calls", "unpriced")
@@ -84,11 +84,11 @@ def _table(groups: Groups, rows: list[Data], others: object) -> Data:
 
 def _row(record: Record) -> Row:
     values = [UNKNOWN if value is None else value for value in map(record.get, _SUMMED)]
-    cost, prompt, _, read, written, _, _, _, _, calls = values
+    cost, prompt, _, read, written, _, _, _, _, calls, failed = values
     # The ratios' terms. Reads by keep-alive pings help nobody, and a counter that was not reported is not a miss.
     useful, asked = (read, prompt) if calls and read is not UNKNOWN and prompt else (0, 0)
     repaid = 0 if written is UNKNOWN else useful
-    return (*values, int(cost is UNKNOWN), calls if read is UNKNOWN else 0, useful, asked, repaid)
+    return (*values, int(cost is UNKNOWN), calls - failed if read is UNKNOWN else 0, useful, asked, repaid)
 
 
 def _named(names: tuple[str, ...], row: Row) -> Data:

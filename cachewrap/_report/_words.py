@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from .._console import printable
 from .._stats import dollars
 from ._summary import LABELS, Data
 from ._sums import MAX_GROUPS
@@ -34,11 +35,6 @@ class Cause(NamedTuple):
     size: str
     detail: str
     fix: str
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a name cannot move the cursor or turn a line around."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def name(label: str | None) -> str:
@@ -105,6 +101,8 @@ def notes(report: Data) -> Iterator[str]:
     total = report["total"]
     if total["unpriced"]:
         yield f"* {count(total['unpriced'], 'call')} had no known price and added nothing to costs or savings."
+    if total["failed"]:
+        yield f"{count(total['failed'], 'call')} failed with no answer and added nothing to tokens or costs."
     if total["unreported"]:
         yield f"{count(total['unreported'], 'call')} reported no cache reads and had no part in hit rates."
     if total["upkeep"]:

@@ -66,10 +66,10 @@ class Operation(Exchange):
         with Binding(_probing, True):
             return await self.driver.result(self.original(self.plain, self.params_for(body)))
 
-    def refusal(self, error: Exception) -> tuple[int, str] | None:
+    def refusal(self, error: BaseException) -> tuple[int, str]:
         if isinstance(error, ClientError):
             return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), str(error)
-        return (400, str(error)) if isinstance(error, ParamValidationError) else None
+        return (400, str(error)) if isinstance(error, ParamValidationError) else (0, "")
 
     def follow(self, call: Call, result: Any) -> Any:
         link_response(result, call.record)

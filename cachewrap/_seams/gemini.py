@@ -89,8 +89,8 @@ class Generate(Exchange):
             response = await driver.result(send(self.api, method, path, dict(body), options))
         return orjson.loads(response.body or "{}")
 
-    def refusal(self, error: Exception) -> tuple[int, str] | None:
-        return (error.code, str(error)) if isinstance(error, errors.APIError) else None
+    def refusal(self, error: BaseException) -> tuple[int, str]:
+        return (error.code, str(error)) if isinstance(error, errors.APIError) else (0, "")
 
     def follow(self, call: Call, result: Any) -> Any:
         if totals := _collected.get():

@@ -104,7 +104,7 @@ class StoredCaches:
         try:
             result = await exchange.generate(shortened)
         except Exception as error:
-            status, _ = exchange.refusal(error) or (0, "")
+            status, _ = exchange.refusal(error)
             if status not in (400, 403, 404):
                 raise
         else:

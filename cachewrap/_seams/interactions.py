@@ -35,9 +35,9 @@ class Interaction(Exchange):
     async def send(self, call: Call, body: Json, headers: Headers) -> Any:
         return await self.driver.result(self.original(**body))
 
-    def refusal(self, error: Exception) -> tuple[int, str] | None:
+    def refusal(self, error: BaseException) -> tuple[int, str]:
         status = getattr(error, "status_code", None)
-        return (status, str(error)) if isinstance(status, int) else None
+        return (status, str(error)) if isinstance(status, int) else (0, "")
 
     def follow(self, call: Call, result: Any) -> Any:
         if isinstance(result, _RAW):

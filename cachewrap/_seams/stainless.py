@@ -79,8 +79,8 @@ class Stainless(Exchange):
         with kept_open(self.http):
             return await self.driver.result(self.original(object, options))
 
-    def refusal(self, error: Exception) -> tuple[int, str] | None:
-        return (error.status_code, str(error)) if isinstance(error, self.sdk.APIStatusError) else None
+    def refusal(self, error: BaseException) -> tuple[int, str]:
+        return (error.status_code, str(error)) if isinstance(error, self.sdk.APIStatusError) else (0, "")
 
     def follow(self, call: Call, result: Any) -> Any:
         if self.raw:

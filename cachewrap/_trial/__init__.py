@@ -1,6 +1,5 @@
 """What `cachewrap demo` and `cachewrap confirm` share: a client to try things on, and consent before money is spent."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._attach import stats
+from .._core.dialect import Json
 from .._core.rules import Rules
 from .._options import environment_mode
 from .._rules import rules_for
@@ -15,7 +15,7 @@ from .._stats import CacheStats, dollars
 from .._steps import step
 from .._wrap import wrap
 from ..testing import FakeProvider
-from .sdks import SDKS, Json, Sdk
+from .sdks import SDKS, Sdk
 
 FIRST_TOKEN_SECONDS = 0.1
 """Long enough for the calls of a burst to overlap at the fake provider, as they would at a real one."""
@@ -98,8 +98,3 @@ def reaching(sdk: Sdk) -> Iterator[None]:
         yield
     except Exception as error:
         raise Stop(f"{sdk.name}: {type(error).__name__}: {' '.join(str(error).split())[:300]}") from error
-
-
-def fail(stop: Stop) -> int:
-    print(f"cachewrap: {stop}", file=sys.stderr)
-    return 1

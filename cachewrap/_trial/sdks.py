@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from itertools import cycle
 from typing import Any, Literal
 
-Json = dict[str, Any]
+from .._core.dialect import Json
+
 OUTPUT_CAP = 16
 """The least that every API accepts. Replies are never used."""
 

@@ -1,0 +1,14 @@
+"""What every command needs in order to print text that came from elsewhere."""
+
+import sys
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name cannot move the cursor or turn a line around."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def fail(cause: object) -> int:
+    """Says why a command cannot go on, and gives its exit status."""
+    print(f"cachewrap: {printable(str(cause))}", file=sys.stderr)
+    return 1
