@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
+from .._console import printable
 from . import _charts, _words
 from ._html import tag
 from ._summary import Data
@@ -105,7 +106,7 @@ def _map(route: Data, prompt: Data, detail: str | None, model: str | None, step:
     facts = f"{prompt['end']:,} tokens, {prompt['stable_end']:,} stable · hit rate {_words.figure(route, 'hit_rate')}"
     figure = tag("figure", tag("figcaption", tag("h3", title), tag("small", facts)), _charts.prompt_map(prompt))
     if detail:
-        figure.append(tag("p.negative", f"Breaks at about token {prompt['broke_at']:,}: {_words.printable(detail)}"))
+        figure.append(tag("p.negative", f"Breaks at about token {prompt['broke_at']:,}: {printable(detail)}"))
     return figure
 
 

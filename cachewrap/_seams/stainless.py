@@ -12,6 +12,7 @@ from .._drivers import Driver
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._lease import kept_open
 from .._options import Options
+from .encoding import exact_json
 from .httpx_responses import end_parsed, tap_stream, watch_raw
 from .patch import Method, Patch
 from .seam import ATTRIBUTE, Seam
@@ -19,6 +20,9 @@ from .seam import ATTRIBUTE, Seam
 RAW_HEADER = "X-Stainless-Raw-Response"
 _CAST_HEADER = "____stainless_override_cast_to"
 _COPIERS = ("copy", "with_options")
+_BUILDER = "_build_request"
+_changed: set[int] = set()
+"""The ids of the bodies of our making that are being sent."""
 
 
 class Stainless(Exchange):
@@ -63,7 +67,12 @@ class Stainless(Exchange):
         elif self.their_parser and not self.raw:
             # Not a partial: the cloud clients deep-copy their options, and with it they would copy the call.
             options.post_parser = lambda parsed: self._count_and_parse(call, parsed)
-        return await self.driver.result(self.original(self.cast_to, options, **self.extras))
+        if body is not self.body:
+            _changed.add(id(body))
+        try:
+            return await self.driver.result(self.original(self.cast_to, options, **self.extras))
+        finally:
+            _changed.discard(id(body))
 
     def _count_and_parse(self, call: Call, parsed: Any) -> Any:
         """The caller's parser may refuse an answer that has been billed."""
@@ -111,6 +120,20 @@ class Stainless(Exchange):
         return parsed
 
 
+def _build(original: Method, options: Any, **extras: Any) -> Any:
+    """The last step before the wire, by when middleware, tracing and the cloud clients have had the body as data."""
+    held = vars(options)
+    body = held.get("json_data")
+    takes_bytes = "content" in held and not (held["content"] or held.get("extra_json") or held.get("files"))
+    if not (id(body) in _changed and takes_bytes and (data := exact_json(body))):
+        return original(options, **extras)
+    held["json_data"], held["content"] = None, data
+    try:
+        return original(options, **extras)
+    finally:
+        held["json_data"], held["content"] = body, None
+
+
 class StainlessSeam(Seam):
     method: str
     sync_client: type
@@ -140,10 +163,13 @@ class StainlessSeam(Seam):
 
         def reduce(protocol: int) -> tuple[Any, ...]:
             """`copy.copy` would otherwise hand the copy methods that are bound to this client."""
-            state = without(vars(client), self.method, *_COPIERS, "__reduce_ex__", ATTRIBUTE)
+            state = without(vars(client), self.method, _BUILDER, *_COPIERS, "__reduce_ex__", ATTRIBUTE)
             return self._rebuild, (type(client), state, patch.options)
 
         patch.intercept(client, self.method, describe, self.is_async(client), takes=("cast_to", "options", "stream"))
+        # A subclass's own builder may read the body, as Azure's does.
+        if getattr(getattr(client, _BUILDER, None), "__qualname__", "") == f"BaseClient.{_BUILDER}":
+            patch.around(client, _BUILDER, _build)
         for name in _COPIERS:
             patch.around(client, name, derive)
         patch.set(client, "__reduce_ex__", reduce)
