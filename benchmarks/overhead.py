@@ -32,6 +32,18 @@ GROUP = 8
 """Samples are averaged in groups of 32 calls first, or the median would skip the work that is done in batches."""
 
 
+class Clock:
+    """Stands in for `time.time`."""
+
+    skipped = 0.0
+
+    def __call__(self) -> float:
+        return time.time_ns() / 1e9 + self.skipped
+
+
+CLOCK = Clock()
+
+
 @dataclass(frozen=True)
 class Scenario:
     name: str
@@ -41,11 +53,16 @@ class Scenario:
     """The system prompt tells the time: of the call where the API lets that be cached, else of the conversation."""
     reads_stats: bool = False
     events: int = 0
+    pause: float = 0.0
+    """The seconds by which the clock is put forward before each call, so that no forecast is reused."""
+    one_turn: bool = False
+    """Each call is a new question rather than the conversation's next turn."""
 
     def conversation(self, api: Api, number: int) -> Iterator[_prompts.Prompt]:
         for call in range(1 + TIMED_CALLS):
             clock = number * 60 + call * api.late_system if self.clock else None
-            yield _prompts.prompt(number, self.messages - 5 + 2 * call, image=self.image, clock=clock)
+            case, messages = (number * 4 + call, 1) if self.one_turn else (number, self.messages - 5 + 2 * call)
+            yield _prompts.prompt(case, messages, image=self.image, clock=clock)
 
 
 SIZES = [Scenario(str(messages), messages) for messages in (10, 200, 1000)]
@@ -54,6 +71,8 @@ SCENARIOS = [
     Scenario("image", image=True),
     Scenario("clock", clock=True),
     Scenario("stats", reads_stats=True),
+    Scenario("sparse", pause=10.0),
+    Scenario("one-turn", one_turn=True),
     Scenario("stream", events=1000),
 ]
 
@@ -88,6 +107,7 @@ async def measure(
             conversations = {name: scenario.conversation(api, number) for name in contenders}
             for position, wire.reply in enumerate(replies):
                 is_timed = position > 0 and number >= WARM_UPS
+                CLOCK.skipped += scenario.pause
                 for name in random.sample(list(contenders), len(contenders)):
                     call = contenders[name](next(conversations[name]))
                     with profiler if is_timed else nullcontext():
@@ -137,6 +157,7 @@ def main() -> None:
     chosen = [[word for word in axis if word in options.only] or axis for axis in axes]
 
     be_strict()
+    time.time = CLOCK
     profiler = cProfile.Profile() if options.profile else nullcontext()
     if not options.profile:
         heading("CPU time a call", "API", "Client", "Case", "Bare, µs", "Added, µs", "Wrapped", "Control", "Peers")

@@ -17,26 +17,26 @@ class NoStats(AttributeError, LookupError):
 
 
 class _Link(weakref.ref[Any]):
-    __slots__ = ("key", "source")
-    key: int
-    source: Source
+    __slots__ = ()
+    __hash__ = object.__hash__  # not its target's, which may have none
 
 
-_linked: dict[int, _Link] = {}
+_linked: dict[Any, Source] = {}
+_unlink = _linked.pop
 _anchored: dict[int, tuple[object, Source]] = {}
 _sweep_at = 64
 
 
 def link(target: object, source: Source) -> None:
     """Ties stats to an object for as long as it lives."""
-    entry = _Link(target, _unlink)
-    entry.source = source
-    _linked[key := id(target)] = entry
-    entry.key = key
+    _linked[_Link(target, _unlink)] = source
 
 
-def is_linked(target: object) -> bool:
-    return id(target) in _linked
+def linked(target: object) -> Source | None:
+    for reference in weakref.getweakrefs(target):
+        if type(reference) is _Link:
+            return _linked[reference]
+    return None
 
 
 def link_response(response: Any, source: Source) -> None:
@@ -45,10 +45,6 @@ def link_response(response: Any, source: Source) -> None:
         anchor(response.get("ResponseMetadata", response), source)
     else:
         link(response, source)
-
-
-def _unlink(entry: _Link) -> None:
-    _linked.pop(entry.key, None)
 
 
 def anchor(value: object, source: Source) -> None:
@@ -85,7 +81,7 @@ def anchor_id(model: Any, source: Source) -> bool:
 def stats(x: object) -> CacheStats:
     """The cache stats of a response, a stream, a stream's final message or last chunk, a raw response or a step."""
     if isinstance(x, CacheStats):
-        return entry.source.stats if (entry := _linked.get(id(x))) else x
+        return source.stats if (source := linked(x)) else x
     if found := _source(x):
         return found.stats
     if hasattr(type(x), "__await__"):
@@ -97,8 +93,8 @@ def stats(x: object) -> CacheStats:
 
 
 def _source(x: Any) -> Source | None:
-    if entry := _linked.get(id(x)):
-        return entry.source
+    if source := linked(x):
+        return source
     if isinstance(x, dict):
         return _anchored.get(id(x.get("ResponseMetadata", x)), (None, None))[1]
     if totals := getattr(x, "_self_totals", None):  # a step, or a function decorated as one

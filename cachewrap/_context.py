@@ -14,12 +14,14 @@ class Binding:
 
     def __enter__(self) -> Self:
         self._outer = self._variable.get()
-        self._variable.set(self._value)
+        if self._outer is not self._value:
+            self._variable.set(self._value)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._value = self._variable.get()
-        self._variable.set(self._outer)  # not a token, which would raise if a coroutine is closed in another context
+        if self._value is not self._outer:
+            self._variable.set(self._outer)  # not a token, which would raise if a coroutine ends in another context
 
     def extend(self, result: Any, end: Callable[[], None] = lambda: None) -> Any:
         """Takes what a function returned, and runs it within the binding if it has yet to run; then calls `end`.

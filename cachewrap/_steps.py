@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 import wrapt
 
-from ._attach import is_linked
+from ._attach import linked
 from ._context import Binding
 from ._options import Given, Options, checked, environment_mode
 from ._record import Totals
@@ -158,7 +158,7 @@ def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], 
         except BaseException:
             end(step)
             raise
-        if is_linked(result):  # a response, even if it is a generator: a stand-in for it would have no stats
+        if linked(result):  # a response, even if it is a generator: a stand-in for it would have no stats
             end(step)
             return result
         return binding.extend(result, partial(end, step))

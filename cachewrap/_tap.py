@@ -7,10 +7,12 @@ the caller is not reading, the tap reads ahead to that output in the background 
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from threading import RLock
 from typing import Any
 from weakref import WeakMethod, ref
 
+from ._attach import anchor_id, link
 from ._call import Call
 from ._drivers import SYNC, Signal
 from ._guard import Guard
@@ -21,11 +23,10 @@ _HIDDEN, _END = object(), object()
 
 
 class Tap:
-    def __init__(
-        self, call: Call, events: Any, attach: Callable[[Any, bool], object], decode: Callable[[Any], Any] | None = None
-    ) -> None:
-        """`attach` is given each event and whether it had counters; `decode` makes one readable, or gives None."""
-        self.call, self.events, self._attach, self._decode = call, events, attach, decode
+    def __init__(self, call: Call, events: Any, decode: Callable[[Any], Any] | None = None) -> None:
+        """`decode` makes a raw event readable, or gives None. Without it, events are the caller's and get the stats."""
+        self.call, self.events, self._decode = call, events, decode
+        self._is_async, self._anchored = call.exchange.driver is not SYNC, False
         self._is_routine = call.record.dialect.is_routine
         self.reading = False
         """The caller is waiting for an event."""
@@ -41,8 +42,9 @@ class Tap:
             peek = WeakMethod(self._want)
             hold.when_wanted(lambda: (method := peek()) and method())
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.events, name)
+    # An SDK closes what it takes for its own idle generator. `__getattr__` would slow each event's many lookups.
+    __class__ = property(attrgetter("events.__class__"))
+    close, aclose, ag_running = (property(attrgetter(f"events.{name}")) for name in ("close", "aclose", "ag_running"))
 
     def __iter__(self) -> "Tap":
         return self
@@ -97,15 +99,14 @@ class Tap:
         return event
 
     async def _pull(self) -> Any:
-        call, events = self.call, self.events
         event: Any = _HIDDEN
         try:
             while event is _HIDDEN:
-                event = self._see(next(events, _END) if call.exchange.driver is SYNC else await anext(events, _END))
+                event = self._see(await anext(self.events, _END) if self._is_async else next(self.events, _END))
         except BaseException as error:
             await self._end(complete=False, waits=isinstance(error, Exception))
             raise
-        return event if call.pending and event is not _END else await self._after(event)
+        return event if self.call.pending and event is not _END else await self._after(event)
 
     def _see(self, event: Any) -> Any:
         if event is _END:
@@ -113,13 +114,16 @@ class Tap:
         call = self.call
         try:
             readable = self._decode(event) if self._decode else event
+            if not self._decode and type(event) is not dict:  # as it is in a raw stream parsed to no model
+                link(event, call.record)
             if call.started and (readable is None or self._is_routine(readable)):
-                self._attach(event, False)
                 return event
             dialect, counted = call.record.dialect, call.record.see(readable)
             if not call.started and readable is not None and dialect.is_output(readable):
                 call.begin_output()
-            self._attach(event, counted)
+            if not self._decode and (counted or not self._anchored):
+                # A final message takes its id from the first event or the last.
+                self._anchored = anchor_id(dialect.envelope(event), call.record)
             is_ours = call.request.hides_usage and (counted or call.started) and dialect.is_usage_only(readable)
             if (is_ours and counted) or (readable is not None and dialect.is_last(readable)):
                 call.conclude(complete=True)  # many callers stop reading here

@@ -43,3 +43,10 @@ def wait(fake, monkeypatch):
         passed[0] += seconds
 
     return advance
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    for sdk in ("anthropic", "openai"):
+        monkeypatch.setattr(f"{sdk}._base_client.INITIAL_RETRY_DELAY", 0.001)
+    monkeypatch.setattr("botocore.retryhandler.random.random", lambda: 0.001)

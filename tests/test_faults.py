@@ -32,13 +32,6 @@ each_api = on(MESSAGES, CHAT, RESPONSES, CONVERSE, GEMINI)
 
 
 @pytest.fixture
-def no_backoff(monkeypatch):
-    for sdk in ("anthropic", "openai"):
-        monkeypatch.setattr(f"{sdk}._base_client.INITIAL_RETRY_DELAY", 0.001)
-    monkeypatch.setattr("botocore.retryhandler.random.random", lambda: 0.001)
-
-
-@pytest.fixture
 def pair(caller):
     """A bare caller, a wrapped one, and the stats that the wrapped one's hook is given."""
 
@@ -209,6 +202,25 @@ def test_d8_a_stream_that_is_left_is_counted_once_and_frees_its_connection(fake,
         client.run(leave())
         until(is_settled)
     assert all(stats.partial for stats in seen)
+
+
+@on(MESSAGES, CHAT, RESPONSES, GEMINI)
+@sides
+def test_d8_a_stream_that_is_read_after_it_was_closed_does_as_a_bare_one(fake, pair, api, is_async):
+    *clients, _ = pair(api, is_async)
+    fake.generation_time = 300
+    fake.reply("Four words in all.", times=None)
+
+    async def read_on(client):
+        events, iterator = await first_event(client)
+        await close(events)
+        try:
+            await drained(iterator)
+        except Exception as error:
+            return type(error)
+
+    bare, wrapped = (client.run(read_on(client)) for client in clients)
+    assert wrapped == bare
 
 
 @sides

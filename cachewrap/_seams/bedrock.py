@@ -5,7 +5,8 @@ from base64 import b64decode, b64encode
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from math import isfinite
 from typing import Any
 from weakref import ref
 
@@ -13,6 +14,7 @@ import orjson
 from botocore.client import BaseClient
 from botocore.eventstream import EventStream
 from botocore.exceptions import ClientError, ParamValidationError
+from botocore.serialize import RestJSONSerializer
 
 from .._attach import add_property, anchor, link, link_response
 from .._call import COUNTING, Call
@@ -22,14 +24,13 @@ from .._core.rules import Rules
 from .._dialects.converse import CONVERSE, NOVA, OPAQUE
 from .._dialects.messages import MESSAGES
 from .._drivers import Driver
+from .._encoding import exact_json, is_changed
 from .._exchange import Exchange, Headers
 from .._tap import Tap, end_on_close
-from .patch import Method, Patch
+from .patch import Method, Patch, SeamChanged
 from .seam import PLACEHOLDER, Seam, address, warming_up
 
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
-_DELTAS = tuple(b'{"bytes":"' + b64encode(start) for start in (b'{"type":"content_block_delt', b'{"contentBlockDelt'))
-"""How the bulk of Claude's and Nova's chunks start, to a multiple of three bytes, so that they need no decoding."""
 _probing: ContextVar[bool] = ContextVar("cachewrap.probing", default=False)
 
 
@@ -39,6 +40,8 @@ class Operation(Exchange):
     """The operation's name when it does not stream."""
     events: str
     """Where a streamed result has its events."""
+    deltas: tuple[bytes, ...]
+    """How the payloads of the bulk of those events start, so that they need no decoding."""
 
     def __init__(self, client: Any, driver: Driver, original: Method, operation: str, params: Json) -> None:
         self.meta, self.driver, self.original = client.meta, driver, original
@@ -82,6 +85,7 @@ class Operation(Exchange):
     def _follow_stream(self, call: Call, stream: Any) -> None:
         """Taps the raw events, ahead of botocore's parsing. Of the parsed ones, only the last carries the stats."""
         weak, parse = ref(stream), type(stream)._parse_event  # weak, so that a dropped stream ends its call at once
+        deltas = self.deltas
 
         async def parse_last(event: Any) -> Any:
             if parsed := await self.driver.result(parse(weak(), event)):
@@ -89,6 +93,8 @@ class Operation(Exchange):
             return parsed
 
         def decode(event: Any) -> Json | None:
+            if call.started and event.payload.startswith(deltas):
+                return None
             if not (kind := event.headers.get(":event-type")):  # an error, which botocore is about to raise
                 return None
             readable = self.decode(kind, event.payload)
@@ -97,16 +103,17 @@ class Operation(Exchange):
             return None if call.started and not readable else readable
 
         link(stream, call.record)
-        stream._event_generator = tap = Tap(call, stream._event_generator, lambda *_: None, decode)
+        stream._event_generator = tap = Tap(call, stream._event_generator, decode)
         end_on_close(stream, "close", call, awaited=False, tap=tap)
 
 
 class Converse(Operation):
     dialect = CONVERSE
     plain, events = "Converse", "stream"
+    deltas = (b'{"contentBlockIndex":',)
 
     def limit(self, rules: Rules) -> Rules:
-        if len(rules.lifetimes) == 1 or "ttl" in self.meta.service_model.shape_for("CachePointBlock").members:
+        if len(rules.lifetimes) == 1 or _takes_ttl(self.meta.service_model):
             return rules
         return replace(rules, lifetimes={rules.ttl(rules.default_lifetime): rules.premiums[rules.default_lifetime]})
 
@@ -116,6 +123,9 @@ class Converse(Operation):
 
 class Invoke(Operation):
     plain, events = "InvokeModel", "body"
+    deltas = tuple(  # Claude's and Nova's, to a multiple of three bytes
+        b'{"bytes":"' + b64encode(start) for start in (b'{"type":"content_block_delt', b'{"contentBlockDelt')
+    )
 
     def settle(self, provider: str, model: str) -> None:
         self.dialect, self.body = OPAQUE, {}
@@ -146,11 +156,16 @@ class Invoke(Operation):
             _watch_body(call, body, headers.get("content-length"))
 
     def decode(self, kind: str, payload: bytes) -> Json:
-        if payload.startswith(_DELTAS) or kind != "chunk":
+        if kind != "chunk":
             return {}
         data = b64decode(orjson.loads(payload)["bytes"])
         reports = b'"usage"' in data or b"invocationMetrics" in data or b'"message_stop"' in data
         return orjson.loads(data) if reports else {}
+
+
+@lru_cache(4)
+def _takes_ttl(service: Any) -> bool:
+    return "ttl" in service.shape_for("CachePointBlock").members
 
 
 def _parsed(body: Any) -> Any:
@@ -159,7 +174,13 @@ def _parsed(body: Any) -> Any:
         file.seek(start)  # raises for a stream that could not be read again
         body = file.read()
         file.seek(start)
-    return json.loads(body, parse_constant=int)  # unlike orjson it keeps every integer exact; `int` refuses NaN
+    return json.loads(body, parse_float=_finite, parse_constant=_finite)  # unlike orjson it keeps every integer exact
+
+
+def _finite(text: str) -> float:
+    if not isfinite(number := float(text)):
+        raise ValueError("this number would be written back as null")
+    return number
 
 
 def _encoded(body: Json) -> bytes:
@@ -202,6 +223,17 @@ def _no_retry_of_a_probe(**_: Any) -> bool | None:
     return False if _probing.get() else None
 
 
+def _serialize(serializer: Any, original: Method, /, *args: Any, **kwargs: Any) -> Any:
+    """botocore still validates the request and puts it in its wire form. Only the last step, to bytes, is ours."""
+    body: Json = {}
+    if is_changed.get():
+        with suppress(Exception):  # botocore will meet a fault in the request itself, and raise it as its own
+            serializer._serialize(body, *args, **kwargs)
+            if data := exact_json(body):
+                return data
+    return original(*args, **kwargs)
+
+
 class Bedrock(Seam):
     def accepts(self, client: Any) -> bool:
         return isinstance(client, BaseClient) and client.meta.service_model.service_name == "bedrock-runtime"
@@ -215,6 +247,10 @@ class Bedrock(Seam):
             return kind(client, driver, original, operation_name, api_params) if kind else None
 
         patch.intercept(client, "_make_api_call", describe, self.is_async(client), ("operation_name", "api_params"))
+        with suppress(AttributeError, SeamChanged):
+            serializer = client._serializer._serializer  # only inside a validator, which lets no iterator through
+            if type(serializer) is RestJSONSerializer:
+                patch.around(serializer, "_serialize_body_params", partial(_serialize, serializer))
         client.meta.events.register_first(_RETRY_EVENT, _no_retry_of_a_probe)
         patch.on_undo.append(partial(client.meta.events.unregister, _RETRY_EVENT, _no_retry_of_a_probe))
         add_property(EventStream)

@@ -96,7 +96,7 @@ class Generate(Exchange):
         if totals := _collected.get():
             totals.add(call.record)
         if self.stream:
-            return Tap(call, result, lambda *_: None, _decode)
+            return Tap(call, result, _decode)
         call.record.see(_decode(result))
         return result
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from .._attach import anchor_id, link
+from .._attach import link
 from .._call import Call
 from .._drivers import SYNC
 from .._tap import Tap, end_on_close
@@ -14,17 +14,8 @@ from .._tap import Tap, end_on_close
 
 def tap_stream(call: Call, stream: Any, events: Any) -> Tap:
     """Taps a stream object whose HTTP response is its `response`."""
-    record, dialect = call.record, call.record.dialect
-    anchored = False
-
-    def attach(event: Any, counted: bool) -> None:
-        nonlocal anchored
-        link(event, record)
-        if counted or not anchored:  # a final message takes its id from the first event or the last
-            anchored = anchor_id(dialect.envelope(event), record)
-
-    link(stream, record)
-    tap = Tap(call, events, attach)
+    link(stream, call.record)
+    tap = Tap(call, events)
     is_async = call.exchange.driver is not SYNC
     end_on_close(stream.response, "aclose" if is_async else "close", call, awaited=is_async, tap=tap)
     return tap

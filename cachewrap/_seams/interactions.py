@@ -7,7 +7,7 @@ from google.genai._gaos.types.basemodel import BaseModel
 from google.genai._gaos.utils.eventstreaming import AsyncStream, Stream
 from google.genai._gaos.utils.response_helpers import _APIResponseBase, _AsyncAPIResponseBase
 
-from .._attach import add_property, is_linked, link
+from .._attach import add_property, link, linked
 from .._call import COUNTING, Call
 from .._core.dialect import Json
 from .._dialects.gemini import INTERACTIONS
@@ -55,7 +55,7 @@ class Interaction(Exchange):
             with COUNTING:
                 if not isinstance(parsed, _STREAMS):
                     end_parsed(call, raw.http_response)
-                if not is_linked(parsed):  # parsing again gives the same object
+                if not linked(parsed):  # parsing again gives the same object
                     _attach(call, parsed)
             return parsed
 

@@ -9,10 +9,10 @@ from .._attach import add_property, anchor_id, link
 from .._call import COUNTING, Call
 from .._core.dialect import Json, without
 from .._drivers import Driver
+from .._encoding import exact_json, is_changed
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._lease import kept_open
 from .._options import Options
-from .encoding import exact_json
 from .httpx_responses import end_parsed, tap_stream, watch_raw
 from .patch import Method, Patch
 from .seam import ATTRIBUTE, Seam
@@ -21,8 +21,6 @@ RAW_HEADER = "X-Stainless-Raw-Response"
 _CAST_HEADER = "____stainless_override_cast_to"
 _COPIERS = ("copy", "with_options")
 _BUILDER = "_build_request"
-_changed: set[int] = set()
-"""The ids of the bodies of our making that are being sent."""
 
 
 class Stainless(Exchange):
@@ -67,12 +65,7 @@ class Stainless(Exchange):
         elif self.their_parser and not self.raw:
             # Not a partial: the cloud clients deep-copy their options, and with it they would copy the call.
             options.post_parser = lambda parsed: self._count_and_parse(call, parsed)
-        if body is not self.body:
-            _changed.add(id(body))
-        try:
-            return await self.driver.result(self.original(self.cast_to, options, **self.extras))
-        finally:
-            _changed.discard(id(body))
+        return await self.driver.result(self.original(self.cast_to, options, **self.extras))
 
     def _count_and_parse(self, call: Call, parsed: Any) -> Any:
         """The caller's parser may refuse an answer that has been billed."""
@@ -120,16 +113,16 @@ class Stainless(Exchange):
         return parsed
 
 
-def _build(original: Method, options: Any, **extras: Any) -> Any:
+def _build(original: Method, /, *args: Any, **kwargs: Any) -> Any:
     """The last step before the wire, by when middleware, tracing and the cloud clients have had the body as data."""
-    held = vars(options)
+    held = getattr(args[0], "__dict__", {}) if args else {}  # the request's options
     body = held.get("json_data")
     takes_bytes = "content" in held and not (held["content"] or held.get("extra_json") or held.get("files"))
-    if not (id(body) in _changed and takes_bytes and (data := exact_json(body))):
-        return original(options, **extras)
+    if not (is_changed.get() and body and takes_bytes and (data := exact_json(body))):
+        return original(*args, **kwargs)
     held["json_data"], held["content"] = None, data
     try:
-        return original(options, **extras)
+        return original(*args, **kwargs)
     finally:
         held["json_data"], held["content"] = body, None
 
