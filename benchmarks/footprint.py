@@ -133,42 +133,43 @@ def _resident() -> int:
 
 def scaling(options: argparse.Namespace) -> None:
     be_strict()
-    columns = ("Added a call, µs", "At ten times, µs", "Ratio", "Ratio if linear")
-    heading("Scaling, on the async Anthropic client", "Ten times the", "From", *columns)
-    for name, start, linear, fixed in (
-        ("messages", 100, 10, {"conversations": 20}),
-        ("conversations", 100, 1, {}),
-        ("concurrency", 20, 1, {"conversations": 400}),
+    heading("Scaling, on the async Anthropic client", "With this many", "Bare, µs a call", "Added, µs", "Wrapped")
+    for name, sizes, fixed in (
+        ("messages", (100, 1000, 10_000), {"conversations": 8}),
+        ("conversations", (20, 200, 2000), {}),
+        ("in_flight", (20, 200, 2000), {"conversations": 4000}),
     ):
-        small, large = (asyncio.run(added(**fixed, **{name: size})) for size in (start, start * 10))
-        row(name, start, f"{small * 1e6:,.0f}", f"{large * 1e6:,.0f}", f"**{large / small:.2f}**", linear)
+        for size in sizes:
+            bare, added = asyncio.run(timed(**fixed, **{name: size}))
+            what = f"{size:,} {name.replace('_', ' ')}"
+            row(what, f"{bare * 1e6:,.0f}", f"{added * 1e6:,.0f}", f"**{1 + added / bare:.2f}**")
 
 
-async def added(conversations: int, messages: int = 10, concurrency: int = 1) -> float:
-    """The median seconds added to a call, with that many conversations alive and that many calls in flight."""
+async def timed(conversations: int, messages: int = 10, in_flight: int = 1) -> tuple[float, float]:
+    """The median seconds of a bare call and those added to it, with that many conversations alive."""
     import cachewrap
 
     api, wire, prompts = ANTHROPIC, Wire(), partial(conversation, messages - 3, 3)
-    replies, differences = await rehearse(api, prompts), []
-    wire.latency = 0.001 if concurrency > 1 else 0
+    replies, samples = await rehearse(api, prompts), []
+    wire.latency = 0.001 if in_flight > 1 else 0
     async with api.client(wire, is_async=True) as bare, api.client(wire, is_async=True) as wrapped:
-        cachewrap.wrap(wrapped, store=cachewrap.MemoryStore())
+        cachewrap.wrap(wrapped, store=cachewrap.MemoryStore(max_bytes=50_000_000))
         live = {client: [prompts(number) for number in range(conversations)] for client in (bare, wrapped)}
         gc.collect()
         gc.freeze()
         for position, wire.reply in enumerate(replies):
-            for start in range(0, conversations, concurrency):
+            for start in range(0, conversations, in_flight):
                 spent, results = {}, {}
                 for client in random.sample([bare, wrapped], 2):
-                    requests = [api.request(next(each)) for each in live[client][start : start + concurrency]]
+                    requests = [api.request(next(each)) for each in live[client][start : start + in_flight]]
                     lap = _laps()
                     results[client] = await asyncio.gather(*(api.call(client, request) for request in requests))
                     spent[client] = lap() / len(requests)
                 if position:
                     check(api, results[wrapped][-1])
-                    differences.append(spent[wrapped] - spent[bare])
+                    samples.append((spent[bare], spent[wrapped] - spent[bare]))
         gc.unfreeze()
-    return median(differences)
+    return median(bare for bare, _ in samples), median(added for _, added in samples)
 
 
 def main() -> None:

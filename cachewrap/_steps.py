@@ -2,12 +2,9 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
-
-import wrapt
 
 from ._attach import linked
 from ._context import Binding
@@ -116,40 +113,9 @@ def options_in(step: Step | None, client_options: Options) -> Options:
     return replace(options, mode=mode) if (mode := environment_mode()) and mode != options.mode else options
 
 
-class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
-    """wrapt's wrappers refuse to be copied or pickled, which the functions that they stand for allow."""
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        owner = self._self_owner if self._self_instance is None else self._self_instance
-        return getattr, (owner, self.__name__)
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        find, where = self.__reduce_ex__(None)
-        return find(*deepcopy(where, memo))
-
-
-class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    __bound_function_wrapper__ = _Method
-
-    @property
-    def cache_stats(self) -> CacheStats:
-        totals: Totals = self._self_totals
-        return totals.stats
-
-    def __reduce_ex__(self, protocol: object) -> str:
-        return str(self.__wrapped__.__qualname__)
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-
 def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], None]) -> Any:
+    from ._decorated import Decorated  # it loads wrapt, which a client alone does not need
+
     def run(wrapped: Any, instance: object, args: Any, kwargs: Any) -> Any:
         step = begin()
         try:
@@ -163,7 +129,7 @@ def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], 
             return result
         return binding.extend(result, partial(end, step))
 
-    return _Decorated(function, run)
+    return Decorated(function, run)
 
 
 @overload

@@ -11,7 +11,6 @@ from typing import Any
 
 import anthropic
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
-from anthropic.lib import streaming
 
 from .._attach import link
 from .._batch import mark_batch
@@ -42,6 +41,7 @@ def _cloud_of(kind: type) -> str | None:
 
 class Messages(Stainless):
     sdk = anthropic
+    helpers = "anthropic.lib.streaming"
     dialect = MESSAGES
     maker_priced = True
 
@@ -117,8 +117,6 @@ class Anthropic(StainlessSeam):
     responses = (
         *(anthropic.BaseModel, anthropic.Stream, anthropic.AsyncStream),
         *(anthropic.APIResponse, anthropic.AsyncAPIResponse),
-        *(streaming.MessageStream, streaming.AsyncMessageStream),
-        *(streaming.BetaMessageStream, streaming.BetaAsyncMessageStream),
     )
 
     def exchange_for(self, method: str, path: str) -> type[Stainless] | None:

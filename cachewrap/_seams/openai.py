@@ -4,8 +4,6 @@ from typing import Any
 
 import openai
 from openai._legacy_response import LegacyAPIResponse
-from openai.lib.streaming.chat import AsyncChatCompletionStream, ChatCompletionStream
-from openai.lib.streaming.responses import AsyncResponseStream, ResponseStream
 
 from .._core.dialect import Json, without
 from .._dialects.openai import CHAT, GATEWAY, RESPONSES
@@ -29,9 +27,12 @@ class Completion(Stainless):
 
 class Responses(Completion):
     dialect = RESPONSES
+    helpers = "openai.lib.streaming.responses"
 
 
 class Chat(Completion):
+    helpers = "openai.lib.streaming.chat"
+
     def settle(self, provider: str, model: str) -> None:
         self.dialect = GATEWAY if provider in _CLAUDE_GATEWAYS and "claude" in model.lower() else CHAT
 
@@ -45,7 +46,6 @@ class OpenAI(StainlessSeam):
     responses = (
         *(openai.BaseModel, openai.Stream, openai.AsyncStream),
         *(LegacyAPIResponse, openai.APIResponse, openai.AsyncAPIResponse),
-        *(ChatCompletionStream, AsyncChatCompletionStream, ResponseStream, AsyncResponseStream),
     )
 
     def exchange_for(self, method: str, path: str) -> type[Stainless] | None:

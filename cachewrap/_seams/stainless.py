@@ -1,7 +1,8 @@
 """What the anthropic and openai SDKs share: one request method, copies, streams and raw responses."""
 
 from copy import copy
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -27,6 +28,8 @@ class Stainless(Exchange):
     """Whatever is read of the SDK's privates is read on construction, where a fault costs only the caching."""
 
     sdk: ModuleType
+    helpers: str
+    """The module of the classes that the SDK's `stream()` gives."""
 
     def __init__(
         self, client: Any, driver: Driver, original: Method, cast_to: Any, options: Any, **extras: Any
@@ -107,10 +110,17 @@ class Stainless(Exchange):
     def _attach(self, call: Call, parsed: Any) -> Any:
         if isinstance(parsed, (self.sdk.Stream, self.sdk.AsyncStream)):
             parsed._iterator = tap_stream(call, parsed, parsed._iterator)
+            _add_to_helpers(self.helpers)
         elif hasattr(parsed, "__weakref__"):
             link(parsed, call.record)
             anchor_id(parsed, call.record)
         return parsed
+
+
+@cache
+def _add_to_helpers(module: str) -> None:
+    """Not in `wrap`, which would then load the types of APIs that the caller may never use."""
+    add_property(*(kind for name, kind in vars(import_module(module)).items() if name.endswith("Stream")))
 
 
 def _build(original: Method, /, *args: Any, **kwargs: Any) -> Any:
