@@ -1,6 +1,9 @@
 """Encodes a body that we have changed. orjson is so much faster than the SDKs' encoders that it pays for planning."""
 
 from contextvars import ContextVar
+from math import isfinite
+from types import NoneType
+from typing import Any
 
 import orjson
 
@@ -9,12 +12,22 @@ is_changed: ContextVar[bool] = ContextVar("cachewrap.is_changed", default=False)
 
 
 def exact_json(body: object) -> bytes | None:
-    """None unless the bytes read back as this very body, so that anything unusual is left to the standard encoder.
+    """None for anything but plain JSON data, which is left to the standard encoder.
 
     orjson would write NaN as null, take types that an SDK refuses, and lose the order of a dict's subclass.
     """
     try:
-        data = orjson.dumps(body, option=orjson.OPT_PASSTHROUGH_SUBCLASS)
-        return data if orjson.loads(data) == body else None
-    except (TypeError, ValueError, RecursionError):
+        data = orjson.dumps(body)
+    except TypeError:  # such as a huge integer, half a surrogate pair or a cycle
         return None
+    values: list[Any] = [body]
+    for value in values:
+        if (kind := type(value)) is str:
+            continue
+        if kind is dict:
+            values += value.values()
+        elif kind is list:
+            values += value
+        elif not (isfinite(value) if kind is float else kind in (int, bool, NoneType)):
+            return None
+    return data

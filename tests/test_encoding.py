@@ -30,6 +30,7 @@ VALUES = {
     "a set": {1},
     "bytes": b"x",
     "numeric keys": {1: "a"},
+    "an enum as a key": {StrEnum("Kind", "A").A: 1},
     "a reordered dict": reordered,
     "a date": datetime(2027, 1, 2, 3, 4),
     "a UUID": UUID(int=1),
