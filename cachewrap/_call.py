@@ -5,7 +5,7 @@ import weakref
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from threading import Thread
 from typing import Any
 
@@ -23,11 +23,10 @@ from ._hold import Hold
 from ._keepalive import keep_alive
 from ._options import Options
 from ._prepare import Barred, Preparation, Target, Unplannable
-from ._prices import Tariff
+from ._prices import Tariff, sellers_for
 from ._record import Record
-from ._request import Request, renewal, warm_up, write
-from ._rules import rules_for, table
-from ._stats import Purpose
+from ._request import Request, warm_up, write
+from ._rules import rules_for
 
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
 _HOLDING = Guard("holding a call failed, so it was sent at once")
@@ -47,13 +46,6 @@ warming: ContextVar[Warming | None] = ContextVar("cachewrap.warming", default=No
 """Set while `prewarm` is passing its request through the SDK."""
 
 _endpoint = lru_cache(256)(digest)
-
-
-@cache
-def _sellers(provider: str, maker_priced: bool, is_hinted: bool) -> tuple[str | None, ...]:
-    """Whose price lists to try, in turn. None stands for the model's maker."""
-    seller = table()["providers"][provider].get("prices")
-    return (seller,) * bool(seller) + (None,) * bool(maker_priced or (is_hinted and seller))
 
 
 class Call:
@@ -77,7 +69,7 @@ class Call:
         path = self.step.path if self.step else None
         self.record = Record(
             exchange.dialect,
-            Tariff(_sellers(provider, exchange.maker_priced, bool(hint)), (model,), rules, options.prices, now),
+            Tariff(sellers_for(provider, exchange.maker_priced, bool(hint)), (model,), rules, options.prices, now),
             {"mode": options.mode, "provider": provider, "model": model, "started": now, "step": path},
             "prewarm" if self.warming else "call",
             trusts_reported_model=not hint and provider != "bedrock",  # Bedrock's answer omits the dearer region
@@ -200,12 +192,6 @@ class Call:
             self.request, self.prepared = self._write(prepared), earlier and prepared
         self.record.changes = tuple(self.request.changes)
 
-    def needs_output(self, prepared: Preparation) -> bool:
-        """Notes that a warm-up without output was refused, and says whether that is news."""
-        is_news = prepared.rules.zero_output and not prepared.endpoint.needs_output
-        prepared.endpoint.needs_output |= is_news
-        return is_news
-
     # After
 
     def _fail(self, error: BaseException) -> None:
@@ -220,11 +206,11 @@ class Call:
         if not self.exchange.billed:
             return
         with COUNTING:
-            self._add_to_steps(self.record)
+            self.add_to_steps(self.record)
             if self.prepared and len(lifetimes := set(self.prepared.result.writes.values())) == 1:
                 self.record.written_for = self.target.rules.ttl(lifetimes.pop())
 
-    def _add_to_steps(self, record: Record) -> None:
+    def add_to_steps(self, record: Record) -> None:
         for totals in self.step.totals if self.step else ():
             totals.add(record)
 
@@ -286,7 +272,7 @@ class Call:
             if prepared := self.prepared:
                 with COUNTING:
                     self._learn(prepared, self.record.usage())
-        self._publish(self.record)
+        self.publish(self.record)
 
     def _learn(self, prepared: Preparation, usage: Usage) -> None:
         store, record = self.options.store, self.record
@@ -298,7 +284,7 @@ class Call:
             if self.shadow and usage.total:
                 record.would_be = _outcome.estimate(self.shadow, prepared, usage)
 
-    def _publish(self, record: Record) -> None:
+    def publish(self, record: Record) -> None:
         record.ended = True
         if self.context is not None:
             for hook in self.options.on_call:
@@ -330,34 +316,3 @@ class Call:
     def flush_soon(self) -> None:
         """For code that cannot await: at once on a sync client, in the background on an async one."""
         SYNC.run(self.flush(waits=self.exchange.driver is SYNC))
-
-    # Requests of our own
-
-    def upkeep_record(self, purpose: Purpose) -> Record:
-        now, record = time.time(), self.record
-        tariff = record.tariff._replace(when=now)
-        return Record(
-            record.dialect,
-            tariff,
-            record.labels | {"started": now},
-            purpose,
-            record.trusts_reported_model,
-            partial=False,
-        )
-
-    def account(self, record: Record) -> None:
-        self._add_to_steps(record)
-        self._publish(record)
-
-    async def renew(self, purpose: Purpose, prepared: Preparation, stop: int) -> Usage:
-        """Sends a warm-up or a ping for this call's prompt up to a position, and counts it apart from the call."""
-        record = self.upkeep_record(purpose)
-        request = renewal(prepared, stop, has_placeholder=bool(self.warming and self.warming.has_placeholder))
-        try:
-            record.see(await self.exchange.probe(request.body, request.headers))
-        except Exception as error:
-            if self.exchange.refusal(error)[0] == 400:
-                self.needs_output(prepared)
-            raise
-        self.account(record)
-        return record.usage()

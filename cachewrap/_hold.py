@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from ._gate import Ticket
 from ._guard import Guard
+from ._upkeep import renew
 
 if TYPE_CHECKING:
     from ._call import Call
@@ -134,7 +135,7 @@ class Hold:
         started, written = time.monotonic(), False
         try:
             with _GUARD:
-                usage = await self.call.renew("warm-up", self.prepared, stop)
+                usage = await renew(self.call, "warm-up", self.prepared, stop)
                 written = True
                 if not usage.read:
                     self._measure(time.monotonic() - started)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ._drivers import Signal
 from ._guard import Guard
 from ._steps import Step
+from ._upkeep import renew
 
 if TYPE_CHECKING:
     from ._call import Call
@@ -49,7 +50,7 @@ class Keeper:
                 if not left or not self.prepared.visit.entries:  # or the call's counters showed nothing cached
                     return
                 left, now = left - 1, time.time()
-                usage = await self.call.renew("keep-alive", self.prepared, self.position)
+                usage = await renew(self.call, "keep-alive", self.prepared, self.position)
                 if not usage.read or (usage.written or 0) > usage.read / 20:
                     return
                 self._renew(now)

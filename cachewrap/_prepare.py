@@ -96,13 +96,16 @@ class Preparation:
         self.route_key = route_key(target.endpoint, self.kind)
         self._scope = xxh3(f"{options.scope!r}{dialect.name}{target.is_shadow}".encode())
         self.ending = echo(given, self._scope, len(given.rows))
+        self._previous_ending: int | None = None
         self.tools = tools_block(dialect, given.contents[TOOLS])
         self.changes: list[str] = []
         self.superseded = 0
 
     def previous_ending(self) -> int:
         """What `ending` was for the conversation's previous request."""
-        return echo(self.given, self._scope, self.given.reply.start) if self.given.reply else 0
+        if self._previous_ending is None:  # most calls never need it
+            self._previous_ending = echo(self.given, self._scope, self.given.reply.start) if self.given.reply else 0
+        return self._previous_ending
 
     def lay_out(self, memory: Memory, forced: Layout | None = None) -> None:
         options, rules, draft = self.options, self.rules, self.given

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ._core.dialect import Usage
 from ._core.rules import Rules
-from ._rules import matching
+from ._rules import matching, table
 
 MILLION = 1_000_000
 _LISTED = {
@@ -17,6 +17,13 @@ _LISTED = {
     "write": "cache_write_mtok",
     "write_1h": "cache_write_1h_mtok",
 }
+
+
+@cache
+def sellers_for(provider: str, maker_priced: bool, is_hinted: bool) -> tuple[str | None, ...]:
+    """Whose price lists to try, in turn. None stands for the model's maker."""
+    seller = table()["providers"][provider].get("prices")
+    return (seller,) * bool(seller) + (None,) * bool(maker_priced or (is_hinted and seller))
 
 
 class Bill(NamedTuple):

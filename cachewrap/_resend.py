@@ -10,6 +10,7 @@ from ._core.signed import recoverable
 from ._guard import Guard, warn_once
 from ._prepare import Barred, read
 from ._request import Request
+from ._upkeep import needs_output
 
 if TYPE_CHECKING:
     from ._call import Call
@@ -75,7 +76,7 @@ class _Search:
                 self.verdict = self.as_given
             return other
         if call.warming:
-            return self.layout if status == 400 and prepared and call.needs_output(prepared) else None
+            return self.layout if status == 400 and prepared and needs_output(prepared) else None
         if self.refused or not call.request.changes or not _may_be_our_doing(status, message):
             return None
         self.refused = call.request, bool(prepared and prepared.changes), message

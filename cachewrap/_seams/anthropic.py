@@ -19,6 +19,7 @@ from .._core.dialect import Json, dig, without
 from .._dialects.messages import MESSAGES
 from .._drivers import SYNC, Driver
 from .._guard import Guard
+from .._upkeep import record_beside
 from .seam import PLACEHOLDER, address, provider_of, warming_up
 from .stainless import Stainless, StainlessSeam
 
@@ -89,7 +90,7 @@ class BatchResults(Messages):
     def follow(self, call: Call, result: Any) -> Any:
         def attach(entry: Any) -> Any:
             with _RESULTS:
-                record = call.upkeep_record("call")
+                record = record_beside(call, "call")
                 link(entry, record)
                 if message := dig(entry, "result", "message"):
                     record.tariff = record.tariff._replace(models=(message.model,), context=(("processing", "batch"),))

@@ -15,6 +15,7 @@ from .._core.rules import HOUR
 from .._drivers import Driver, Signal
 from .._guard import Guard
 from .._prepare import Preparation
+from .._upkeep import account, record_beside
 
 if TYPE_CHECKING:
     from .gemini import Generate
@@ -80,9 +81,9 @@ class Stored:
         return {"ttl": f"{self.lifetime:.0f}s"}
 
     def _charge(self, seconds: float, created: bool = False) -> None:
-        record = self.call.upkeep_record("storage")
+        record = record_beside(self.call, "storage")
         record.counters, record.token_hours = {"promptTokenCount": self.tokens * created}, self.tokens * seconds / HOUR
-        self.call.account(record)
+        account(self.call, record)
 
 
 class StoredCaches:

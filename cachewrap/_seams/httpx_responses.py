@@ -6,19 +6,26 @@ from typing import Any
 
 import orjson
 
-from .._attach import link
+from .._attach import anchor_id, link
 from .._call import Call
 from .._drivers import SYNC
 from .._tap import Tap, end_on_close
 
 
-def tap_stream(call: Call, stream: Any, events: Any) -> Tap:
-    """Taps a stream object whose HTTP response is its `response`."""
+def attach(call: Call, parsed: Any, streams: tuple[type, ...], events: str) -> None:
+    """Gives its stats to what the SDK has parsed. One of the `streams` is tapped at its iterator named `events`."""
+    if isinstance(parsed, streams):
+        _tap(call, parsed, events)
+    elif hasattr(parsed, "__weakref__"):
+        link(parsed, call.record)
+        anchor_id(parsed, call.record)
+
+
+def _tap(call: Call, stream: Any, events: str) -> None:
     link(stream, call.record)
-    tap = Tap(call, events)
-    is_async = call.exchange.driver is not SYNC
+    tap, is_async = Tap(call, getattr(stream, events)), call.exchange.driver is not SYNC
     end_on_close(stream.response, "aclose" if is_async else "close", call, awaited=is_async, tap=tap)
-    return tap
+    setattr(stream, events, tap)
 
 
 def watch_raw(call: Call, raw: Any) -> None:

@@ -7,14 +7,14 @@ from google.genai._gaos.types.basemodel import BaseModel
 from google.genai._gaos.utils.eventstreaming import AsyncStream, Stream
 from google.genai._gaos.utils.response_helpers import _APIResponseBase, _AsyncAPIResponseBase
 
-from .._attach import add_property, link, linked
+from .._attach import add_property, linked
 from .._call import COUNTING, Call
 from .._core.dialect import Json
 from .._dialects.gemini import INTERACTIONS
 from .._drivers import Driver
 from .._exchange import Exchange, Headers
 from .gemini import identify
-from .httpx_responses import end_parsed, tap_stream, watch_raw
+from .httpx_responses import attach, end_parsed, watch_raw
 from .patch import Method, Patch
 
 _STREAMS, _RAW = (Stream, AsyncStream), (_APIResponseBase, _AsyncAPIResponseBase)
@@ -43,8 +43,8 @@ class Interaction(Exchange):
         if isinstance(result, _RAW):
             self._follow_raw(call, result)
         else:
-            _attach(call, result)
             call.record.see(result)
+            attach(call, result, _STREAMS, "generator")
         return result
 
     def _follow_raw(self, call: Call, raw: Any) -> None:
@@ -56,19 +56,11 @@ class Interaction(Exchange):
                 if not isinstance(parsed, _STREAMS):
                     end_parsed(call, raw.http_response)
                 if not linked(parsed):  # parsing again gives the same object
-                    _attach(call, parsed)
+                    attach(call, parsed, _STREAMS, "generator")
             return parsed
 
         raw.parse = lambda **options: self.driver.run(parse(**options))
         watch_raw(call, raw)
-
-
-def _attach(call: Call, parsed: Any) -> None:
-    if isinstance(parsed, _STREAMS):
-        stream: Any = parsed
-        stream.generator = tap_stream(call, stream, stream.generator)
-    elif hasattr(parsed, "__weakref__"):
-        link(parsed, call.record)
 
 
 def install(resource: Any, patch: Patch, is_async: bool) -> None:

@@ -6,7 +6,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from .._attach import add_property, anchor_id, link
+from .._attach import add_property
 from .._call import COUNTING, Call
 from .._core.dialect import Json, without
 from .._drivers import Driver
@@ -14,7 +14,7 @@ from .._encoding import exact_json, is_changed
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._lease import kept_open
 from .._options import Options
-from .httpx_responses import end_parsed, tap_stream, watch_raw
+from .httpx_responses import attach, end_parsed, watch_raw
 from .patch import Method, Patch
 from .seam import ATTRIBUTE, Seam
 
@@ -108,12 +108,9 @@ class Stainless(Exchange):
         return parsed
 
     def _attach(self, call: Call, parsed: Any) -> Any:
-        if isinstance(parsed, (self.sdk.Stream, self.sdk.AsyncStream)):
-            parsed._iterator = tap_stream(call, parsed, parsed._iterator)
+        attach(call, parsed, (self.sdk.Stream, self.sdk.AsyncStream), "_iterator")
+        if self.stream:
             _add_to_helpers(self.helpers)
-        elif hasattr(parsed, "__weakref__"):
-            link(parsed, call.record)
-            anchor_id(parsed, call.record)
         return parsed
 
 

@@ -1,0 +1,46 @@
+"""Requests of our own, such as warm-ups and pings. Each is made for a call, and counted apart from it."""
+
+import time
+from typing import TYPE_CHECKING
+
+from ._core.dialect import Usage
+from ._prepare import Preparation
+from ._record import Record
+from ._request import renewal
+from ._stats import Purpose
+
+if TYPE_CHECKING:
+    from ._call import Call
+
+
+def record_beside(call: "Call", purpose: Purpose) -> Record:
+    """An empty one with the call's labels and prices."""
+    now, own = time.time(), call.record
+    tariff, labels = own.tariff._replace(when=now), own.labels | {"started": now}
+    return Record(own.dialect, tariff, labels, purpose, own.trusts_reported_model, partial=False)
+
+
+def account(call: "Call", record: Record) -> None:
+    call.add_to_steps(record)
+    call.publish(record)
+
+
+async def renew(call: "Call", purpose: Purpose, prepared: Preparation, stop: int) -> Usage:
+    """Sends a warm-up or a ping for the call's prompt up to a position."""
+    record = record_beside(call, purpose)
+    request = renewal(prepared, stop, has_placeholder=bool(call.warming and call.warming.has_placeholder))
+    try:
+        record.see(await call.exchange.probe(request.body, request.headers))
+    except Exception as error:
+        if call.exchange.refusal(error)[0] == 400:
+            needs_output(prepared)
+        raise
+    account(call, record)
+    return record.usage()
+
+
+def needs_output(prepared: Preparation) -> bool:
+    """Notes that a warm-up without output was refused, and says whether that is news."""
+    is_news = prepared.rules.zero_output and not prepared.endpoint.needs_output
+    prepared.endpoint.needs_output |= is_news
+    return is_news
