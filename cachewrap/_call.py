@@ -16,7 +16,6 @@ from ._core.dialect import Usage
 from ._core.layout import Layout
 from ._core.memory import Memory
 from ._drivers import SYNC
-from ._encoding import is_changed
 from ._exchange import Exchange
 from ._guard import Guard
 from ._hold import Hold
@@ -117,12 +116,8 @@ class Call:
         return result
 
     async def send(self) -> Any:
-        self.sent, body = time.time(), self.request.body
-        is_changed.set(body is not self.exchange.body)
-        try:
-            return await self.exchange.send(self, body, self.request.headers)
-        finally:
-            is_changed.set(False)
+        self.sent = time.time()
+        return await self.exchange.send(self, self.request.body, self.request.headers)
 
     # Before
 

@@ -259,12 +259,13 @@ class Preparation:
 
     def _affinity(self) -> int:
         """A routing key for this kind of prompt, spread over several once it is busy. A conversation keeps its own."""
-        route, prompt = self.route, self.prompt
+        route, prompt, rules = self.route, self.prompt, self.rules
         at, rate = route.rate
         route.rate = [self.now, rate := rate * exp(min(at - self.now, 0) / 60) + 1]
         if (earlier := self.earlier) and earlier.affinity and earlier.endpoint == self.target.endpoint:
             return earlier.affinity
-        shards = 1 << max(ceil(log2(rate / REQUESTS_PER_KEY)), 0)
+        pays_per_key = rules.caching == "markers" and rules.affinity_field in rules.resets  # each is another write
+        shards = 1 if pays_per_key else 1 << max(ceil(log2(rate / REQUESTS_PER_KEY)), 0)
         opening = xxh3(prompt.blocks[min(prompt.head_end, prompt.end - 1)])
         return digest(self.options.scope, self.kind, opening % shards)
 

@@ -1,6 +1,7 @@
 """A body that we encode says what the SDK's own encoding would have said, or fails as that would have."""
 
 import json
+import random
 from collections import OrderedDict
 from dataclasses import make_dataclass
 from datetime import datetime
@@ -15,6 +16,7 @@ from bursts import retrying
 from sdks import SYSTEM
 
 import cachewrap
+from cachewrap._seams.encoding import exact_json
 
 each_api = on(MESSAGES, CHAT, RESPONSES, CONVERSE)
 reordered = OrderedDict(a=1, b=2)
@@ -68,12 +70,34 @@ def test_any_value_is_sent_or_refused_as_by_a_bare_client(fake, api):
 
 @each_api
 @pytest.mark.parametrize(("mode", "by_the_sdk"), [("on", False), ("observe", True), ("off", True)])
-def test_only_a_changed_body_is_ours_to_encode(fake, monkeypatch, api, mode, by_the_sdk):
+def test_only_with_the_mode_on_is_a_body_ours_to_encode(fake, monkeypatch, api, mode, by_the_sdk):
     encoded, encode = [], json.JSONEncoder.encode
     monkeypatch.setattr(json.JSONEncoder, "encode", lambda self, value: encoded.append(value) or encode(self, value))
     request = with_value(api, "only here")
     api.call(api.client(fake, mode=mode), request)
     assert any("only here" in repr(value) for value in encoded) == by_the_sdk
+
+
+def test_our_bytes_are_the_standard_librarys():
+    chance = random.Random(0)
+    numbers = [
+        chance.choice((1, -1)) * round(chance.random(), chance.randint(1, 17)) * 10.0**n
+        for n in range(-9, 20)
+        for _ in range(200)
+    ]
+    texts = ["".join(map(chr, range(start, start + 0x800))) for start in (0, 0x2000, 0xF800, 0x1F000)]
+    taken = 0
+    for value in (*numbers, 0.0, -0.0, 1e-4, 1e15, 1e16, -(2**63), 2**64 - 1, *texts, {text: [] for text in texts}):
+        if data := exact_json([value]):
+            assert data == json.dumps([value], ensure_ascii=False, separators=(",", ":")).encode()
+            taken += 1
+    assert taken > len(numbers) / 2
+
+
+def test_a_converse_request_that_we_leave_alone_keeps_botocores_bytes(fake):
+    for client in (fake.client("bedrock"), CONVERSE.client(fake)):
+        client.converse(**CONVERSE.request(SYSTEM, model="meta.llama4-scout-17b-instruct-v1:0"))
+    assert len({request.headers["content-length"] for request in fake.requests}) == 1
 
 
 @each_api

@@ -126,6 +126,16 @@ def test_older_models_get_a_stable_key_and_no_marker(fake, api):
     assert fake.requests[1].read_tokens > 4096
 
 
+@on(CHAT, RESPONSES)
+@pytest.mark.parametrize(("provider", "is_keyed"), [("azure", True), ("openai", False)])
+def test_newer_models_get_one_key_on_azure_however_busy(fake, api, provider, is_keyed):
+    client = api.client(fake, provider=provider)
+    calls = [api.ask(client, SYSTEM, [f"Question {number}?"]) for number in range(40)]
+    [key] = {request.body.get("prompt_cache_key") for request in fake.requests}
+    assert bool(key) == is_keyed
+    assert all(call.read_tokens >= 5000 for call in calls[1:])
+
+
 @pytest.mark.parametrize("given", [{"prompt_cache_key": "mine"}, {"extra_body": {"prompt_cache_key": "mine"}}])
 def test_the_callers_key_stays(fake, given):
     CHAT.ask(CHAT.client(fake, scope="tenant"), SYSTEM, model="gpt-4.1", **given)

@@ -13,9 +13,9 @@ from .._core.dialect import Json
 from .._dialects.converse import CONVERSE
 from .._dialects.messages import MESSAGES
 from .._drivers import Driver
-from .._encoding import exact_json, is_changed
 from .._exchange import Exchange
 from .bedrock_operations import OPERATIONS, encoded, parsed, probing
+from .encoding import encoding, exact_json
 from .patch import Method, Patch, SeamChanged
 from .seam import PLACEHOLDER, Seam, warming_up
 
@@ -29,7 +29,7 @@ def _no_retry_of_a_probe(**_: Any) -> bool | None:
 def _serialize(serializer: Any, original: Method, /, *args: Any, **kwargs: Any) -> Any:
     """botocore still validates the request and puts it in its wire form. Only the last step, to bytes, is ours."""
     body: Json = {}
-    if is_changed.get():
+    if encoding.get():
         with suppress(Exception):  # botocore will meet a fault in the request itself, and raise it as its own
             serializer._serialize(body, *args, **kwargs)
             if data := exact_json(body):

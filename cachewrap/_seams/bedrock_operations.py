@@ -23,6 +23,7 @@ from .._dialects.messages import MESSAGES
 from .._drivers import Driver
 from .._exchange import Exchange, Headers
 from .._tap import Tap, end_on_close
+from .encoding import encoding
 from .patch import Method
 from .seam import address
 
@@ -58,7 +59,8 @@ class Operation(Exchange):
         raise NotImplementedError
 
     async def send(self, call: Call, body: Json, headers: Headers) -> Any:
-        return await self.driver.result(self.original(self.operation, self.params_for(body)))
+        with Binding(encoding, body is not self.body):  # botocore's bytes have spaces and escapes that ours lack
+            return await self.driver.result(self.original(self.operation, self.params_for(body)))
 
     async def probe(self, body: Json, headers: Headers) -> Any:
         with Binding(probing, True):

@@ -8,12 +8,13 @@ from typing import Any
 
 from .._attach import add_property
 from .._call import COUNTING, Call
+from .._context import Binding
 from .._core.dialect import Json, without
 from .._drivers import Driver
-from .._encoding import exact_json, is_changed
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._lease import kept_open
 from .._options import Options
+from .encoding import encoding, exact_json
 from .httpx_responses import attach, end_parsed, watch_raw
 from .patch import Method, Patch
 from .seam import ATTRIBUTE, Seam
@@ -68,7 +69,8 @@ class Stainless(Exchange):
         elif self.their_parser and not self.raw:
             # Not a partial: the cloud clients deep-copy their options, and with it they would copy the call.
             options.post_parser = lambda parsed: self._count_and_parse(call, parsed)
-        return await self.driver.result(self.original(self.cast_to, options, **self.extras))
+        with Binding(encoding, call.options.mode == "on"):
+            return await self.driver.result(self.original(self.cast_to, options, **self.extras))
 
     def _count_and_parse(self, call: Call, parsed: Any) -> Any:
         """The caller's parser may refuse an answer that has been billed."""
@@ -125,7 +127,7 @@ def _build(original: Method, /, *args: Any, **kwargs: Any) -> Any:
     held = getattr(args[0], "__dict__", {}) if args else {}  # the request's options
     body = held.get("json_data")
     takes_bytes = "content" in held and not (held["content"] or held.get("extra_json") or held.get("files"))
-    if not (is_changed.get() and body and takes_bytes and (data := exact_json(body))):
+    if not (encoding.get() and body and takes_bytes and (data := exact_json(body))):
         return original(*args, **kwargs)
     held["json_data"], held["content"] = None, data
     try:

@@ -10,8 +10,6 @@ from .._steps import Step, step
 
 __tracebackhide__ = True  # pytest then points at the test's own line
 
-_CHANGES = {*CHANGES, "setting_changed", "route_switched"}
-
 
 def assert_hit_rate(x: object, at_least: float) -> None:
     """Fails unless this share of the prompt tokens was read from the cache. `x` is anything that `stats` accepts."""
@@ -61,7 +59,7 @@ def _judge(records: list[Record]) -> None:
     changes = [
         f"call {number} of {len(calls)}{f' (in {call.step})' if call.step else ''}: {call.miss}"
         for number, call in enumerate(calls, 1)
-        if call.miss and call.miss.reason in _CHANGES
+        if call.miss and call.miss.reason in CHANGES
     ]
     if changes:
         raise AssertionError("\n  ".join(["A cached prefix changed:", *changes]))
