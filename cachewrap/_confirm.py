@@ -131,10 +131,11 @@ def _thread(trial: Trial, system: str) -> None:
     create = partial(trial.client.beta.messages.create, betas=[_THREADS])
     request = trial.request(system, question(1))
     with reaching(trial.sdk):
-        first = create(**request, thread={"type": "create"})
+        first = create(**request, extra_body={"thread": {"type": "create"}})  # older SDKs lack the argument
         del request["system"]
         request["messages"] = messages([question(2)])
-        second = stats(create(**request, thread={"type": "continue", "previous_message_id": first.id}))
+        thread = {"type": "continue", "previous_message_id": first.id}
+        second = stats(create(**request, extra_body={"thread": thread}))
     _expect_change(second, "marked")
     _expect_hit(second)
 

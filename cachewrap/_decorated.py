@@ -1,6 +1,7 @@
 """What a step makes of a function: a proxy that has its totals, and that can be copied and pickled as it could."""
 
 from copy import deepcopy
+from operator import attrgetter
 from typing import Any, Self
 
 import wrapt
@@ -11,6 +12,10 @@ from ._stats import CacheStats
 
 class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     """wrapt's wrappers refuse to be copied or pickled, which the functions that they stand for allow."""
+
+    # Not every wrapt looks for these on the function.
+    _self_totals = property(attrgetter("_self_parent._self_totals"))
+    cache_stats = property(attrgetter("_self_parent.cache_stats"))
 
     def __reduce_ex__(self, protocol: object) -> Any:
         owner = self._self_owner if self._self_instance is None else self._self_instance

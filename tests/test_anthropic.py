@@ -117,7 +117,9 @@ def test_d3_a_streaming_response_read_as_json(fake, read):
     assert_billed(fake, raw)
 
 
-@pytest.mark.parametrize("options", [{}, {"stream": True}, {"thread": False}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"stream": True}, pytest.param({"thread": False}, marks=pytest.mark.recent)], ids=str
+)
 @both
 async def test_the_tool_runner_reads_each_turn_in_the_next(fake, options, is_async):
     def look() -> str:
@@ -131,8 +133,9 @@ async def test_the_tool_runner_reads_each_turn_in_the_next(fake, options, is_asy
     fake.reply(tool="look", times=5)
     async with wrapped(fake, "anthropic", is_async) as client:
         final = await done(client.beta.messages.tool_runner(**REQUEST, tools=[tool], **options).until_done())
+        has_threads = hasattr(client.beta.messages, "thread")
     assert [request.status for request in fake.requests] == [200] * 6
-    assert ("thread" in fake.requests[-1].body) == ("thread" not in options)
+    assert ("thread" in fake.requests[-1].body) == (has_threads and "thread" not in options)
     assert [request.read_tokens for request in fake.requests[1:]] == [r.input_tokens for r in fake.requests[:-1]]
     assert_billed(fake, final)
 

@@ -68,6 +68,7 @@ def test_any_value_is_sent_or_refused_as_by_a_bare_client(fake, api):
     assert outcome(wrapped, VALUES["text"]) == repr({"odd": VALUES["text"]})
 
 
+@pytest.mark.recent
 @each_api
 @pytest.mark.parametrize(("mode", "by_the_sdk"), [("on", False), ("observe", True), ("off", True)])
 def test_only_with_the_mode_on_is_a_body_ours_to_encode(fake, monkeypatch, api, mode, by_the_sdk):

@@ -6,6 +6,7 @@ from typing import Any
 
 from botocore.client import BaseClient
 from botocore.eventstream import EventStream
+from botocore.exceptions import ClientError
 from botocore.serialize import RestJSONSerializer
 
 from .._attach import add_property
@@ -22,8 +23,13 @@ from .seam import PLACEHOLDER, Seam, warming_up
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
 
 
-def _no_retry_of_a_probe(**_: Any) -> bool | None:
-    return False if probing.get() else None
+def _no_retry_of_a_probe(response: Any = None, caught_exception: Any = None, operation: Any = None, **_: Any) -> None:
+    """It raises what failed. Answering False will not do: older botocores take that for a retry in 0 seconds."""
+    if probing.get():
+        if caught_exception:
+            raise caught_exception
+        if response and response[0].status_code >= 300:
+            raise ClientError(response[1], operation.name)
 
 
 def _serialize(serializer: Any, original: Method, /, *args: Any, **kwargs: Any) -> Any:
