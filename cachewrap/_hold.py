@@ -139,9 +139,11 @@ class Hold:
                 written = True
                 if not usage.read:
                     self._measure(time.monotonic() - started)
-        finally:
             if fleet := self.store.fleet:
-                fleet.release(keys, self.prepared.visit.name, written)
+                released = fleet.release(keys, self.prepared.visit.name, written)
+                if not written:  # or it could undo the claim that this call is about to make
+                    await released.result(self.driver)
+        finally:
             self._settle(ticket, written)
 
     def release(self) -> None:

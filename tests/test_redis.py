@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -61,8 +62,11 @@ class Server:
     def waiting(self, processes):
         until(lambda: sum(map(self.db.scard, self.keys("hold:*:waiting"))) == processes)
 
+    def claims(self):
+        return [key for key in self.keys("hold:*") if key.count(b":") == 3]
+
     def lapse(self):
-        self.db.delete(*(key for key in self.keys("hold:*") if key.count(b":") == 3))
+        self.db.delete(*self.claims())
 
     def scripts_run(self):
         return self.db.info("commandstats")["cmdstat_eval"]["calls"]
@@ -161,7 +165,12 @@ def test_w1_w2_a_plain_burst_in_several_workers_sends_one_warm_up(fake, server, 
     assert (len(fake.writers), sum(not request.generated for request in fake.requests)) == (1, 1)
 
 
-def test_w1_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, server, caller):
+def test_w1_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, server, caller, monkeypatch):
+    def slow_to_release(client, script, *args, run=_redis._run):
+        time.sleep(0.03 * (script is _redis._RELEASE))  # it must not undo a claim that is made after it
+        return run(client, script, *args)
+
+    monkeypatch.setattr(_redis, "_run", slow_to_release)
     first, second = (server.new_worker() for _ in range(2))
     with warns_once("warm-up failed"), paused(fake.whole_answers):
         calls = caller(MESSAGES, store=first).burst([0])
@@ -171,6 +180,7 @@ def test_w1_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, serve
         fake.fail(503)
         server.lapse()
         fake.arrived(3)
+        stays(server.claims)
         calls += caller(MESSAGES, store=server.new_worker()).burst([3, 4])
         server.waiting(1)
         server.lapse()
