@@ -100,7 +100,10 @@ class Call:
                     self.record.held = await self.hold.wait()
             result = await _resend.send(self)
         except BaseException as error:
-            self._fail(error)
+            if isinstance(error, GeneratorExit):  # the collector's, which may have interrupted a hook or a sum
+                self._withdraw()
+            else:
+                self._fail(error)
             await self.flush(waits=isinstance(error, Exception))
             raise
         self._count()

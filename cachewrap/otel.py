@@ -45,12 +45,15 @@ def hook(
         labels = _labels(stats, standard)
         count(stats, labels, standard)
         # A span of our own: the caller's may hold many calls or, by the end of a stream, have ended.
-        tracer.start_span(
+        span = tracer.start_span(
             f"{'chat' if standard else 'cachewrap'} {stats.model or ''}".strip(),
             kind=trace.SpanKind.CLIENT if standard else trace.SpanKind.INTERNAL,
             attributes=labels | _facts(stats, "gen_ai" if standard else "cachewrap"),
             start_time=None if stats.started is None else int(stats.started * 1e9),
-        ).end()
+        )
+        if stats.failed:
+            span.set_status(trace.StatusCode.ERROR)
+        span.end()
 
     return record
 

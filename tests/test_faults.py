@@ -342,6 +342,21 @@ def test_d8_cancellation_at_every_await_passes_and_costs_a_follower_nothing(fake
     assert n > 2
 
 
+def test_a_call_that_is_collected_half_way_runs_no_hook_and_holds_nobody(fake, caller):
+    client = caller(MESSAGES, is_async=True, on_call=(seen := []).append)
+    client.ask(system="The SDK's own first-call work is done.")
+    seen.clear()
+
+    async def abandon():
+        work = client.open(client.question())
+        work.send(None)
+        assert _store.PROCESS_STORE.gate.claims
+        work.close()
+
+    client.run(abandon())
+    assert (seen, _store.PROCESS_STORE.gate.claims) == ([], {})
+
+
 def test_w1_a_follower_that_is_cancelled_disturbs_nobody(fake, caller):
     with paused(fake.first_tokens):
         calls = caller(MESSAGES, is_async=True).burst(range(4), stream=True)

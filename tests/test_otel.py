@@ -70,6 +70,12 @@ def test_the_span_explains_the_call_without_its_text(telemetry):
     assert "SECRET" not in span.to_json()
 
 
+def test_a_failed_calls_span_is_an_error(telemetry):
+    for call in (CALL, CacheStats(failed=1)):
+        telemetry.hook()(call)
+    assert [span.status.is_ok for span in telemetry.spans()] == [True, False]
+
+
 def test_counters_add_up_and_savings_can_fall(telemetry):
     hook = telemetry.hook(standard_usage=False)
     hook(CALL)

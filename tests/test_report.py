@@ -75,6 +75,8 @@ def test_failed_calls_are_told_apart_from_those_that_reported_nothing(report, lo
     total = report(log, "--json")["total"]
     assert [total[key] for key in ("calls", "failed", "unreported", "unpriced")] == [2, 1, 1, 1]
     assert "1 call failed with no answer" in report(log)
+    report(log, "--html", page := log.with_suffix(".html"))
+    assert "1 call failed with no answer" in page.read_text("utf-8")
 
 
 def test_groups_rank_by_cost_and_keep_unknown_apart_from_zero(report):
