@@ -53,17 +53,22 @@ class Prompt:
     turns: list[Turn]
 
 
-def prompt(conversation: int, messages: int, *, image: bool = False, clock: int | None = None) -> Prompt:
-    """The first `messages` of a conversation. `clock` is in seconds, and puts the time in the system prompt."""
+def prompt(
+    conversation: int, messages: int, *, image: bool = False, clock: int | None = None, small: bool = False
+) -> Prompt:
+    """The first `messages` of a conversation. `clock` is in seconds, and puts the time in the system prompt.
+
+    A `small` one has a single tool and messages of 40 characters.
+    """
     system = _prose(SYSTEM_CHARACTERS, "system").decode()
     if clock is not None:
         now = datetime(2027, 1, 1) + timedelta(seconds=clock)
         system = system.replace("\n\n", f"\n\nCurrent time: {now.isoformat()}\n\n", 1)
-    tools = [(f"tool_{n}", _prose(400, f"tool {n}").decode(), _schema()) for n in range(TOOLS)]
+    tools = [(f"tool_{n}", _prose(400, f"tool {n}").decode(), _schema()) for n in range(1 if small else TOOLS)]
     turns = [
         Turn(
             kind=_CYCLE[n % len(_CYCLE)],
-            text=f"Case {conversation:06}. {_prose(MESSAGE_CHARACTERS - 13, n).decode()}",
+            text=f"Case {conversation:06}. {_prose((40 if small else MESSAGE_CHARACTERS) - 13, n).decode()}",
             call_id=f"call_{conversation:06}_{(n + 1) // 2}",
             image=bytes(_image()) if image and n == 0 else None,
         )

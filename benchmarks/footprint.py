@@ -178,7 +178,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=list(parts), choices=parts)
     parser.add_argument("--calls", type=int, default=100_000, help="calls to make for the memory figure")
     parser.add_argument("--repeats", type=int, default=3, help="fresh processes for each start-up figure")
+    parser.add_argument("--no-gc", action="store_true", help="turn the garbage collector off, to see its part")
     options = parser.parse_args()
+    if options.no_gc:
+        gc.disable()
     for name in options.only:
         parts[name](options)
 

@@ -1,6 +1,6 @@
 """Times wrapped calls against bare ones: `python benchmarks/overhead.py [--only WORD ...] [--profile]`.
 
-Every prompt has 20 tools, a 20 kB system prompt and messages of 500 characters: a third are text, a third tool calls
+The usual prompt has 20 tools, a 20 kB system prompt and messages of 500 characters: a third are text, a third tool calls
 and a third their results. A sample is a new conversation, opened by one untimed call and grown by three timed ones.
 Each call is made by every contender in random order, on objects of its own. Figures are CPU time: the median
 of the means of eight samples. The control is a second bare client, so its distance from 1 is the noise.
@@ -48,6 +48,7 @@ CLOCK = Clock()
 class Scenario:
     name: str
     messages: int = 10
+    small: bool = False
     image: bool = False
     clock: bool = False
     """The system prompt tells the time: of the call where the API lets that be cached, else of the conversation."""
@@ -62,12 +63,13 @@ class Scenario:
         for call in range(1 + TIMED_CALLS):
             clock = number * 60 + call * api.late_system if self.clock else None
             case, messages = (number * 4 + call, 1) if self.one_turn else (number, self.messages - 5 + 2 * call)
-            yield _prompts.prompt(case, messages, image=self.image, clock=clock)
+            yield _prompts.prompt(case, messages, image=self.image, clock=clock, small=self.small)
 
 
 SIZES = [Scenario(str(messages), messages) for messages in (10, 200, 1000)]
 SCENARIOS = [
     *SIZES,
+    Scenario("small", small=True),
     Scenario("image", image=True),
     Scenario("clock", clock=True),
     Scenario("stats", reads_stats=True),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import orjson
 from xxhash import xxh3_64_intdigest as xxh3
 
 from . import volatile
@@ -72,7 +73,7 @@ class Arranger:
         """Notes which lines differ between this system prompt and an otherwise equal one."""
         key = digest(self.patterns) if self.patterns else 0
         for row, part, text in self.draft.system_texts:
-            key = xxh3(text.encode(), key ^ row << 20 ^ part)
+            key = xxh3(orjson.dumps(text), key ^ row << 20 ^ part)  # unlike `encode`, it leaves the UTF-8 for reuse
         self.system = route.systems.get(str(key), [])
         self.is_familiar = bool(self.system)
         if not self.system:
