@@ -1,9 +1,9 @@
 """Times wrapped calls against bare ones: `python benchmarks/overhead.py [--only WORD ...] [--profile]`.
 
-The usual prompt has 20 tools, a 20 kB system prompt and messages of 500 characters: a third are text, a third tool calls
-and a third their results. A sample is a new conversation, opened by one untimed call and grown by three timed ones.
-Each call is made by every contender in random order, on objects of its own. Figures are CPU time: the median
-of the means of eight samples. The control is a second bare client, so its distance from 1 is the noise.
+The usual prompt has 20 tools, a 20 kB system prompt and messages of 500 characters: a third are text, a third tool
+calls and a third their results. A sample is a new conversation, opened by one untimed call and grown by three timed
+ones. Each call is made by every contender in random order, on objects of its own. Figures are CPU time: the
+median of the means of eight samples. The control is a second bare client, whose distance from 1 is noise.
 """
 
 import argparse

@@ -56,6 +56,9 @@ class Driver:
         """The result of one of the SDK's own methods."""
         return value
 
+    async def let_others_run(self) -> None:
+        """Threads do so anyway."""
+
     async def wait(self, seconds: float | None, signal: Signal | None = None) -> None:
         """Returns after that long, or as soon as the signal has fired."""
         woken: SimpleQueue[None] = SimpleQueue()
@@ -82,6 +85,9 @@ class AsyncDriver(Driver):
 
     async def result(self, value: Any) -> Any:
         return await value
+
+    async def let_others_run(self) -> None:
+        await asyncio.sleep(0)
 
     async def wait(self, seconds: float | None, signal: Signal | None = None) -> None:
         if not self.can_wait:

@@ -60,7 +60,7 @@ class Hold:
         deadline = start + self.limit
         try:
             # The rest of a burst on this loop would otherwise use up a leader's time before it had been sent.
-            await self.driver.wait(0)
+            await self.driver.let_others_run()
             while (left := deadline - time.monotonic()) > 0 and await self._wait_once(left):
                 waited = True
         finally:
