@@ -100,10 +100,7 @@ class Call:
                     self.record.held = await self.hold.wait()
             result = await _resend.send(self)
         except BaseException as error:
-            if isinstance(error, GeneratorExit):  # the collector's, which may have interrupted a hook or a sum
-                self._withdraw()
-            else:
-                self._fail(error)
+            self._fail(error)
             await self.flush(waits=isinstance(error, Exception))
             raise
         self._count()
@@ -195,6 +192,10 @@ class Call:
     def _fail(self, error: BaseException) -> None:
         # Counters mean that it was answered and billed, and that the caller's own parser then failed.
         self.record.failed = not self.record.counters
+        # A pre-warm is no call. The collector, closing a coroutine, may have interrupted a hook or a sum.
+        if (self.warming and self.record.failed) or isinstance(error, GeneratorExit):
+            self._withdraw()
+            return
         with COUNTING:
             self.record.partial = not self.exchange.refusal(error)[0]  # short of a refusal, it may have been billed
         self._count()

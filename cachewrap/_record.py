@@ -96,7 +96,7 @@ class Record:
             changes=self.changes,
             partial=self.partial,
             calls=int(self.purpose == "call"),
-            failed=int(self.failed and self.purpose == "call"),
+            failed=int(self.failed),
             purpose=self.purpose,
             prompt=self.prompt() if self.prompt else None,
             **priced,

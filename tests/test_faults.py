@@ -153,6 +153,14 @@ def test_d8_a_failed_call_is_counted_and_leaves_a_step_its_cost(fake, caller):
     assert str(total).startswith("2 calls, 1 failed, read 0 of ")
 
 
+def test_a_failed_prewarm_is_no_failed_call(fake, caller):
+    client = caller(MESSAGES, on_call=(seen := []).append)
+    fake.fail(429)
+    with cachewrap.step() as step, pytest.raises(Exception, match="Scripted"):
+        cachewrap.prewarm(client.client, **MESSAGES.request(SYSTEM, ()))
+    assert (seen, step.cache_stats.failed, step.cache_stats.partial) == ([], 0, False)
+
+
 @sides
 def test_d8_an_error_met_while_reading_ahead_waits_for_the_caller(fake, pair, is_async):
     bare, wrapped, seen = pair(RESPONSES, is_async)
