@@ -6,7 +6,6 @@ the caller is not reading, the tap reads ahead to that output in the background 
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from operator import attrgetter
 from threading import RLock
 from typing import Any
@@ -16,7 +15,7 @@ from ._attach import anchor_id, link
 from ._call import Call
 from ._drivers import SYNC, Signal
 from ._guard import Guard
-from ._lease import kept_open
+from ._lease import Lease, kept_open
 
 _GUARD = Guard("reading a stream's usage failed, so its stats are incomplete")
 _HIDDEN, _END = object(), object()
@@ -35,7 +34,7 @@ class Tap:
         self._ahead: deque[Any] = deque()
         self._peeking: Signal | None = None
         self._wanted = False
-        self._closing: Callable[[], object] | None = None
+        self._lease = Lease()
         self._lock = RLock()
         call.watch(self)
         if (hold := call.hold) and not call.started:
@@ -152,6 +151,7 @@ class Tap:
             if self.reading or self._peeking:
                 return
             self._peeking = peeking = Signal()
+            self._lease.hold()
         try:
             with kept_open(self.call.exchange.http):
                 while not self.call.started and self.call.pending:
@@ -159,22 +159,16 @@ class Tap:
         except Exception as error:  # the caller meets it where it would have
             self._ahead.append(error)
         finally:
-            with self._lock:
-                close, self._closing = self._closing, None
-                peeking.fire()
-            if close:
-                with suppress(Exception):  # its caller has gone
-                    close()
+            self._lease.release()  # first, so that the reader whom this wakes can close at once
+            peeking.fire()
 
     def close_with(self, close: Callable[[], object]) -> None:
-        """Closes the response, but only once a read ahead has returned, for the reason that `_lease` gives."""
+        """Closes the response, but only once a read ahead has returned."""
         with self._lock:
-            if self._peeking and not self._peeking.fired:
-                self._closing = close
-                return
-            self._peeking = Signal()  # and none may start now
-            self._peeking.fire()
-        close()
+            if not self._peeking:
+                self._peeking = Signal()  # so that none can start now
+                self._peeking.fire()
+        self._lease.close_with(close)
 
 
 def end_on_close(
