@@ -59,7 +59,7 @@ class Call:
 
         hint = options.hinted_model(exchange.model)
         provider, model = options.provider or exchange.provider, hint or exchange.model
-        exchange.settle(provider, model)
+        exchange.settle(provider, model, plans=options.mode != "off")
         rules = exchange.limit(rules_for(provider, exchange.dialect.name, model, options.rules))
         endpoint = _endpoint(exchange.address, exchange.model, exchange.dialect.name, options.scope)
         self.target = Target(exchange.dialect, rules, options, model, endpoint)

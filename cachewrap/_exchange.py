@@ -49,8 +49,8 @@ class Exchange:
         """Attaches the call's stats to the result, and shows the call its counters now or as they stream in."""
         raise NotImplementedError
 
-    def settle(self, provider: str, model: str) -> None:
-        """Lets the dialect depend on what is behind the endpoint."""
+    def settle(self, provider: str, model: str, plans: bool) -> None:
+        """Lets the dialect depend on what is behind the endpoint. Unless the call `plans`, its body is not needed."""
 
     def rewrite(self, call: "Call") -> None:
         """For a request that is not billed as one call: changes `call.request`, if there is anything to do."""

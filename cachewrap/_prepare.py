@@ -19,7 +19,7 @@ from ._core.evidence import keep_evidence
 from ._core.forecast import Forecast
 from ._core.habits import Endpoint, Route, route_key
 from ._core.layout import AS_GIVEN, Arranger, Cuts, Layout
-from ._core.learning import Lesson, catch_up, note
+from ._core.learning import Lesson, note
 from ._core.memory import Memory, Visit
 from ._core.plan import Planner
 from ._core.prompt import BYTES_PER_TOKEN, Prompt
@@ -210,8 +210,6 @@ class Preparation:
             )
         elif self.previous_id is None and warm is None and rules.caching == "markers":
             note(self.endpoint, Lesson(self.route, rules, self.now, trail.situation, self.stretches, trail.visitors))
-            if self.options.store.fleet:  # it is about to be saved for the other workers
-                catch_up(self.endpoint)
         self.endpoint.calls += 1
         self.route.calls += 1
 

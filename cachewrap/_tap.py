@@ -29,8 +29,6 @@ class Tap:
         self._is_routine = call.record.dialect.is_routine
         self.reading = False
         """The caller is waiting for an event."""
-        self._direct = False
-        """Output has begun and nothing is held back, so events pass straight through."""
         self._ahead: deque[Any] = deque()
         self._peeking: Signal | None = None
         self._wanted = False
@@ -49,20 +47,7 @@ class Tap:
         return self
 
     def __next__(self) -> Any:
-        if not self._direct:
-            event = SYNC.run(self._take())
-        else:  # what `_pull` does, without the cost of a coroutine
-            self.reading = True
-            try:
-                event = self._see(next(self.events, _END))
-            except BaseException as error:
-                SYNC.run(self._end(complete=False, waits=isinstance(error, Exception)))
-                raise
-            finally:
-                self.reading = False
-            if self.call.pending and event is not _END and event is not _HIDDEN:
-                return event
-            event = SYNC.run(self._after(event))
+        event = SYNC.run(self._take())
         if event is _END:
             raise StopIteration
         return event
@@ -71,11 +56,7 @@ class Tap:
         return self
 
     async def __anext__(self) -> Any:
-        self.reading = True
-        try:
-            event = await (self._pull() if self._direct else self._take())
-        finally:
-            self.reading = False
+        event = await self._take()
         if event is _END:
             raise StopAsyncIteration
         return event
@@ -92,7 +73,6 @@ class Tap:
             event = self._ahead.popleft() if self._ahead else await self._pull()
         finally:
             self.reading = False
-        self._direct = self.call.started and not self._ahead
         if self._wanted and not self.call.started:
             self.call.exchange.driver.spawn(self._peek())
         return event
@@ -105,7 +85,9 @@ class Tap:
         except BaseException as error:
             await self._end(complete=False, waits=isinstance(error, Exception))
             raise
-        return event if self.call.pending and event is not _END else await self._after(event)
+        if event is _END or not self.call.pending:
+            await self._end(complete=not self.call.record.dialect.announces_end)
+        return event
 
     def _see(self, event: Any) -> Any:
         if event is _END:
@@ -130,12 +112,6 @@ class Tap:
         except Exception as error:
             _GUARD.report(error)
             return event
-
-    async def _after(self, event: Any) -> Any:
-        if event is _HIDDEN:
-            return await self._pull()
-        await self._end(complete=not self.call.record.dialect.announces_end)
-        return event
 
     async def _end(self, complete: bool, waits: bool = True) -> None:
         self.call.conclude(complete)

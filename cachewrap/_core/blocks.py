@@ -30,7 +30,7 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 def _plain(value: Any) -> Any:
-    return value[:MAY_HOLD_A_FILE].hex() if isinstance(value, bytes | bytearray) else repr(value)
+    return xxh3(value) if isinstance(value, bytes | bytearray) else repr(value)
 
 
 def encode(part: Any) -> bytes:
@@ -59,35 +59,24 @@ class Blocks:
         self.marks: list[Mark] = []
         self.has_media = False
 
-        # This loop runs for every block of every call, so the commonest kinds call nothing of ours.
-        dialect, add, start, dumps = draft.dialect, data.append, self.starts.append, orjson.dumps
-        text_size, marker, media = 2 if dialect.text_type else 1, dialect.marker.encode(), dialect.media_kinds
-        part: Any
+        dialect = draft.dialect
         for content in draft.contents[1:]:
-            start(len(data))
+            self.starts.append(len(data))
             if type(content) is str:
-                add(content.encode())
-                continue
-            for part in content:
-                if "text" in part:
-                    if len(part) == text_size:
-                        add(part["text"].encode())
-                        continue
-                elif "source" not in part and (part.get("type") or next(iter(part), "")) not in media:
-                    block = dumps(part, _plain)
-                    if len(block) < MAY_HOLD_A_FILE and (block.find(marker) < 0 or not marker):
-                        add(block)
-                        continue
-                self._read(dialect, part)
-        start(len(data))
+                data.append(content.encode())
+            else:
+                for part in content:
+                    self._read(dialect, part)
+        self.starts.append(len(data))
 
     def _read(self, dialect: Dialect, part: Any) -> None:
         block, ttls = dialect.unmarked(part)
         if block is not None:
             sizes = [0] * (dialect.kind(block) in dialect.media_kinds)
             data = encode(block if "text" in block else _without_files(block, sizes))
-            self.data.append(data + bytes(MEDIA_BYTES + sum(sizes) // 100) if sizes else data)
+            data += bytes(MEDIA_BYTES + sum(sizes) // 100) if sizes else b""
             self.has_media |= bool(sizes)
+            self.data.append(data)
         if ttls:
             self.marks += [(len(self.data), ttl) for ttl in ttls]
 
@@ -103,8 +92,7 @@ def _without_files(value: Any, sizes: list[int]) -> Any:
     if isinstance(value, str) and not _BASE64.match(value, len(value) // 2):
         return value
     sizes.append(len(value))
-    # Compressed data differs throughout or not at all, so a sample tells two files apart.
-    return digest(len(value), value[:: len(value) // 1024 | 1], value[-256:])
+    return xxh3(value.encode() if isinstance(value, str) else value)
 
 
 def echo(draft: Draft, scope: int, stop: int) -> int:
@@ -114,13 +102,13 @@ def echo(draft: Draft, scope: int, stop: int) -> int:
     """
     if stop <= draft.head_rows:
         return scope
-    ending = _last_block(draft, stop - 1)
+    ending = last_block(draft, stop - 1)
     if len(ending) < 200 and (reply := draft.reply_before(stop - 1)):  # "yes" ends many conversations
-        ending += _last_block(draft, reply[-1])
+        ending += last_block(draft, reply[-1])
     return xxh3(ending, scope)
 
 
-def _last_block(draft: Draft, row: int) -> bytes:
+def last_block(draft: Draft, row: int) -> bytes:
     if isinstance(content := draft.contents[row], str):
         return content.encode()
     part: Any

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from . import odds
 from .habits import Endpoint, Route
-from .learning import ROUTE_MEMORY, catch_up, general
+from .learning import ROUTE_MEMORY, general
 from .memory import Stretch
 from .rules import Rules
 from .trail import FAMILIAR, Trail
@@ -33,7 +33,6 @@ ENDPOINT_STRENGTH, ROUTE_STRENGTH = 2.0, 4.0
 # The lifetime turns on the ratio of two rare events, a pause and a conversation's end, so both have a stronger prior.
 PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH = 10.0, 60.0
 STRAY_HALF_LIFE = 1800.0
-FRESH_SECONDS, FRESH_GROWTH = 2.0, 1.1
 
 
 class Outlook(NamedTuple):
@@ -68,20 +67,9 @@ class Forecast:
         return tries * keep, hits * keep
 
     def outlook(self, stretch: Stretch) -> Outlook:
-        """On a busy route the odds move little from one call to the next, so an outlook is kept for a few."""
-        end, times, label = stretch
-        section, route = "head" if end <= self.trail.prompt.head_end else "turns", self.route
-        key = (label, section, self.lifetimes, self.kept_alive)
-        outlook: Outlook | None
-        made, calls, outlook = route._outlooks.get(key, (0.0, 0, None))
-        if not outlook or abs(self.now - made) > FRESH_SECONDS or route.calls > calls * FRESH_GROWTH:
-            catch_up(self.endpoint)
-            outlook = self._outlook(label, times, section)
-            route._outlooks[key] = (self.now, route.calls, outlook)
-        return outlook
-
-    def _outlook(self, label: str, times: int, section: str) -> Outlook:
         """A token's next use follows its own class; each later one, the class of text sent that often."""
+        end, times, label = stretch
+        section = "head" if end <= self.trail.prompt.head_end else "turns"
         late = self._late_share(section)
         chance = self._chance(label, late)
         return Outlook(chance, self._costs(chance, late, section, self._from_use(section, min(times + 1, FAMILIAR))))

@@ -39,7 +39,7 @@ class Habits:
         """Takes over from a worker that has seen more, keeping what only this one knows."""
         if other.calls <= self.calls:
             return
-        for spec in (spec for spec in fields(self) if not spec.name.startswith("_")):
+        for spec in fields(self):
             mine, theirs = getattr(self, spec.name), getattr(other, spec.name)
             if isinstance(mine, dict):
                 theirs = dict(list((mine | theirs).items())[-max(len(mine), len(theirs), 16) :])
@@ -62,8 +62,6 @@ class Endpoint(Habits):
     barred_until: float = 0.0
     unread_writes: int = 0
     """Calls in a row that wrote again what they should have read."""
-    _lessons: list[Any] = field(default_factory=list)
-    """Not yet counted. The underscore keeps them out of a shared store."""
 
     def bar(self, level: int, now: float) -> None:
         self.barred_level, self.barred_until = level, now + HOUR
@@ -95,8 +93,6 @@ class Route(Habits):
     """When last counted, and requests a minute."""
     lost_tokens: float = 0
     costly_misses: float = 0
-    _outlooks: dict[Any, Any] = field(default_factory=dict)
-    """Forecasts that are still fresh."""
 
     @property
     def weight(self) -> int:

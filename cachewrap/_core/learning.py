@@ -2,8 +2,6 @@
 
 A stretch's class is a label such as `opens/0:7`: the request's situation, the blocks from its end, and after the colon
 its size. Odds are kept for the endpoint without the size, and for the route with it.
-
-Lessons wait until a forecast needs them or a batch has gathered, because a batch costs a fraction of its parts.
 """
 
 from functools import cache
@@ -16,7 +14,6 @@ from .rules import Rules
 
 ENDPOINT_MEMORY, ROUTE_MEMORY = 400.0, 100.0
 """How many outcomes each level remembers."""
-BATCH = 32
 
 
 @cache
@@ -34,21 +31,13 @@ class Lesson(NamedTuple):
 
 
 def note(endpoint: Endpoint, lesson: Lesson) -> None:
-    endpoint._lessons.append(lesson)
-    if len(endpoint._lessons) >= BATCH:
-        catch_up(endpoint)
-
-
-def catch_up(endpoint: Endpoint) -> None:
-    lessons, endpoint._lessons = endpoint._lessons, []
-    for lesson in lessons:
-        route, labels = lesson.route, [label for _, _, label in lesson.stretches]
-        for visitor in lesson.visitors:
-            _credit(endpoint, lesson, *visitor)
-        if lesson.situation != "opens":
-            route.unseen += ((lesson.situation == "strays") - route.unseen) / 10
-        odds.sent(endpoint.returns, map(general, labels), lesson.now, ENDPOINT_MEMORY)
-        odds.sent(route.returns, labels, lesson.now, ROUTE_MEMORY)
+    route, labels = lesson.route, [label for _, _, label in lesson.stretches]
+    for visitor in lesson.visitors:
+        _credit(endpoint, lesson, *visitor)
+    if lesson.situation != "opens":
+        route.unseen += ((lesson.situation == "strays") - route.unseen) / 10
+    odds.sent(endpoint.returns, map(general, labels), lesson.now, ENDPOINT_MEMORY)
+    odds.sent(route.returns, labels, lesson.now, ROUTE_MEMORY)
 
 
 def _credit(endpoint: Endpoint, lesson: Lesson, visit: Visit, start: int, stop: int) -> None:

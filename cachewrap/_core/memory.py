@@ -70,10 +70,7 @@ class Memory:
     def habits(self, key: int, kind: type[Learned]) -> Learned:
         found = self._items.get(key, (None,))[0]
         habits = found if isinstance(found, kind) else kind(key)
-        if habits.calls > 16 and habits.calls % 8:  # by now it grows slowly, so it is weighed less often
-            self._items.move_to_end(key)
-        else:
-            self._keep(key, habits)
+        self._keep(key, habits)
         return habits
 
     def add(self, visit: Visit) -> None:

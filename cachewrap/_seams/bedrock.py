@@ -1,13 +1,11 @@
 """boto3 and aiobotocore, at `_make_api_call`: unlike botocore's events, it sees every way a call can end."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from botocore.client import BaseClient
 from botocore.eventstream import EventStream
 from botocore.exceptions import ClientError
-from botocore.serialize import RestJSONSerializer
 
 from .._attach import add_property
 from .._core.dialect import Json
@@ -16,8 +14,7 @@ from .._dialects.messages import MESSAGES
 from .._drivers import Driver
 from .._exchange import Exchange
 from .bedrock_operations import OPERATIONS, encoded, parsed, probing
-from .encoding import encoding, exact_json
-from .patch import Method, Patch, SeamChanged
+from .patch import Method, Patch
 from .seam import PLACEHOLDER, Seam, warming_up
 
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
@@ -30,17 +27,6 @@ def _no_retry_of_a_probe(response: Any = None, caught_exception: Any = None, ope
             raise caught_exception
         if response and response[0].status_code >= 300:
             raise ClientError(response[1], operation.name)
-
-
-def _serialize(serializer: Any, original: Method, /, *args: Any, **kwargs: Any) -> Any:
-    """botocore still validates the request and puts it in its wire form. Only the last step, to bytes, is ours."""
-    body: Json = {}
-    if encoding.get():
-        with suppress(Exception):  # botocore will meet a fault in the request itself, and raise it as its own
-            serializer._serialize(body, *args, **kwargs)
-            if data := exact_json(body):
-                return data
-    return original(*args, **kwargs)
 
 
 class Bedrock(Seam):
@@ -56,10 +42,6 @@ class Bedrock(Seam):
             return kind(client, driver, original, operation_name, api_params) if kind else None
 
         patch.intercept(client, "_make_api_call", describe, self.is_async(client), ("operation_name", "api_params"))
-        with suppress(AttributeError, SeamChanged):
-            serializer = client._serializer._serializer  # only inside a validator, which lets no iterator through
-            if type(serializer) is RestJSONSerializer:
-                patch.around(serializer, "_serialize_body_params", partial(_serialize, serializer))
         client.meta.events.register_first(_RETRY_EVENT, _no_retry_of_a_probe)
         patch.on_undo.append(partial(client.meta.events.unregister, _RETRY_EVENT, _no_retry_of_a_probe))
         add_property(EventStream)

@@ -23,7 +23,6 @@ from .._dialects.messages import MESSAGES
 from .._drivers import Driver
 from .._exchange import Exchange, Headers
 from .._tap import Tap, end_on_close
-from .encoding import encoding
 from .patch import Method
 from .seam import address
 
@@ -59,8 +58,7 @@ class Operation(Exchange):
         raise NotImplementedError
 
     async def send(self, call: Call, body: Json, headers: Headers) -> Any:
-        with Binding(encoding, body is not self.body):  # botocore's bytes have spaces and escapes that ours lack
-            return await self.driver.result(self.original(self.operation, self.params_for(body)))
+        return await self.driver.result(self.original(self.operation, self.params_for(body)))
 
     async def probe(self, body: Json, headers: Headers) -> Any:
         with Binding(probing, True):
@@ -124,12 +122,15 @@ class Invoke(Operation):
         b'{"bytes":"' + b64encode(start) for start in (b'{"type":"content_block_delt', b'{"contentBlockDelt')
     )
 
-    def settle(self, provider: str, model: str) -> None:
-        self.dialect, self.body = OPAQUE, {}
-        if dialect := MESSAGES if "claude" in model.lower() else NOVA if "nova" in model.lower() else None:
+    def settle(self, provider: str, model: str, plans: bool) -> None:
+        self.dialect = MESSAGES if "claude" in model.lower() else NOVA if "nova" in model.lower() else OPAQUE
+        self.body = {}
+        if plans and self.dialect is not OPAQUE:
             with suppress(AttributeError, OSError, TypeError, ValueError):  # the provider will say what is wrong
                 if (body := parsed(self.params.get("body"))).get("messages"):
-                    self.dialect, self.body = dialect, body
+                    self.body = body
+        if not self.body:
+            self.dialect = OPAQUE
 
     def params_for(self, body: Json) -> Json:
         return self.params if body is self.body else self.params | {"body": encoded(body)}

@@ -35,7 +35,7 @@ class Stored:
     call: Call
     """The last to use it, through which its costs are reported."""
     content: bytes
-    """A full digest of what is inside. A prompt's keys will not do: they ignore roles and only sample files."""
+    """A full digest of what is inside. A prompt's keys will not do: they ignore roles, and are not cryptographic."""
     lifetime: float
     expires: float
     tokens: int

@@ -33,7 +33,7 @@ class Responses(Completion):
 class Chat(Completion):
     helpers = "openai.lib.streaming.chat"
 
-    def settle(self, provider: str, model: str) -> None:
+    def settle(self, provider: str, model: str, plans: bool) -> None:
         self.dialect = GATEWAY if provider in _CLAUDE_GATEWAYS and "claude" in model.lower() else CHAT
 
 

@@ -8,13 +8,11 @@ from typing import Any
 
 from .._attach import add_property
 from .._call import COUNTING, Call
-from .._context import Binding
 from .._core.dialect import Json, without
 from .._drivers import Driver
 from .._exchange import PROBE_TIMEOUT, Exchange, Headers
 from .._lease import kept_open
 from .._options import Options
-from .encoding import encoding, exact_json
 from .httpx_responses import attach, end_parsed, watch_raw
 from .patch import Method, Patch
 from .seam import ATTRIBUTE, Seam
@@ -22,7 +20,6 @@ from .seam import ATTRIBUTE, Seam
 RAW_HEADER = "X-Stainless-Raw-Response"
 _CAST_HEADER = "____stainless_override_cast_to"
 _COPIERS = ("copy", "with_options")
-_BUILDER = "_build_request"
 
 
 class Stainless(Exchange):
@@ -69,8 +66,7 @@ class Stainless(Exchange):
         elif self.their_parser and not self.raw:
             # Not a partial: the cloud clients deep-copy their options, and with it they would copy the call.
             options.post_parser = lambda parsed: self._count_and_parse(call, parsed)
-        with Binding(encoding, call.options.mode == "on"):
-            return await self.driver.result(self.original(self.cast_to, options, **self.extras))
+        return await self.driver.result(self.original(self.cast_to, options, **self.extras))
 
     def _count_and_parse(self, call: Call, parsed: Any) -> Any:
         """The caller's parser may refuse an answer that has been billed."""
@@ -122,20 +118,6 @@ def _add_to_helpers(module: str) -> None:
     add_property(*(kind for name, kind in vars(import_module(module)).items() if name.endswith("Stream")))
 
 
-def _build(original: Method, /, *args: Any, **kwargs: Any) -> Any:
-    """The last step before the wire, by when middleware, tracing and the cloud clients have had the body as data."""
-    held = getattr(args[0], "__dict__", {}) if args else {}  # the request's options
-    body = held.get("json_data")
-    takes_bytes = "content" in held and not (held["content"] or held.get("extra_json") or held.get("files"))
-    if not (encoding.get() and body and takes_bytes and (data := exact_json(body))):
-        return original(*args, **kwargs)
-    held["json_data"], held["content"] = None, data
-    try:
-        return original(*args, **kwargs)
-    finally:
-        held["json_data"], held["content"] = body, None
-
-
 class StainlessSeam(Seam):
     method: str
     sync_client: type
@@ -165,13 +147,10 @@ class StainlessSeam(Seam):
 
         def reduce(protocol: int) -> tuple[Any, ...]:
             """`copy.copy` would otherwise hand the copy methods that are bound to this client."""
-            state = without(vars(client), self.method, _BUILDER, *_COPIERS, "__reduce_ex__", ATTRIBUTE)
+            state = without(vars(client), self.method, *_COPIERS, "__reduce_ex__", ATTRIBUTE)
             return self._rebuild, (type(client), state, patch.options)
 
         patch.intercept(client, self.method, describe, self.is_async(client), takes=("cast_to", "options", "stream"))
-        # A subclass's own builder may read the body, as Azure's does.
-        if getattr(getattr(client, _BUILDER, None), "__qualname__", "") == f"BaseClient.{_BUILDER}":
-            patch.around(client, _BUILDER, _build)
         for name in _COPIERS:
             patch.around(client, name, derive)
         patch.set(client, "__reduce_ex__", reduce)
