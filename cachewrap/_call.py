@@ -13,7 +13,6 @@ from . import _log, _outcome, _resend, _steps
 from ._attach import link_response
 from ._core.blocks import digest
 from ._core.dialect import Usage
-from ._core.layout import Layout
 from ._core.memory import Memory
 from ._drivers import SYNC
 from ._exchange import Exchange
@@ -24,7 +23,7 @@ from ._options import Options
 from ._prepare import Barred, Preparation, Target, Unplannable
 from ._prices import Tariff, sellers_for
 from ._record import Record
-from ._request import Request, warm_up, write
+from ._request import Request, as_given, warm_up, write
 from ._rules import rules_for
 
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
@@ -62,7 +61,7 @@ class Call:
         exchange.settle(provider, model, plans=options.mode != "off")
         rules = exchange.limit(rules_for(provider, exchange.dialect.name, model, options.rules))
         endpoint = _endpoint(exchange.address, exchange.model, exchange.dialect.name, options.scope)
-        self.target = Target(exchange.dialect, rules, options, model, endpoint)
+        self.target = Target(exchange.dialect, rules, options, model, endpoint, betas=exchange.betas)
 
         self.sent = now = time.time()
         path = self.step.path if self.step else None
@@ -73,7 +72,8 @@ class Call:
             "prewarm" if self.warming else "call",
             trusts_reported_model=not hint and provider != "bedrock",  # Bedrock's answer omits the dearer region
         )
-        self.request = Request(exchange.body)
+        self.request = as_given(self.target, exchange.body)
+        self.resent = False
         self.prepared: Preparation | None = None
         self.shadow: Preparation | None = None
         """In observe mode, the call as it would have been."""
@@ -83,6 +83,7 @@ class Call:
         """The response is still being read."""
         self._watcher: weakref.finalize[Any, Any] | None = None
         self._once = [True]
+        self._was_refused = False
 
     @property
     def longest_wait(self) -> float:
@@ -93,8 +94,8 @@ class Call:
         try:
             if self.options.mode != "off":
                 await self._prepare()
-            if self.warming and self.request.body is exchange.body:  # even unplanned, it must not generate
-                self.request.body = exchange.dialect.warm_up(exchange.body, self.target.rules)
+            if self.warming and not self.prepared:  # even unplanned, it must not generate
+                self.request.body = exchange.dialect.warm_up(self.request.body, self.target.rules)
             if self.hold:
                 with _HOLDING:
                     self.record.held = await self.hold.wait()
@@ -139,6 +140,8 @@ class Call:
                 _PLANNING.report(error)
             self._withdraw()  # it goes as given, so nobody should wait for what it planned to write
             self.prepared = self.shadow = self.hold = None
+            self.request = as_given(self.target, self.exchange.body)
+            self.record.changes = tuple(self.request.changes)
 
     async def _plan(self, target: Target, barred: Barred) -> Preparation:
         options, exchange, is_real = self.options, self.exchange, not target.is_shadow
@@ -169,22 +172,21 @@ class Call:
             return warm_up(prepared, prepared.result, self.warming.has_placeholder)
         return write(prepared, prepared.result, asks_usage=self.exchange.stream and not self.exchange.raw)
 
-    def prepare_again(self, layout: Layout, bare: bool) -> None:
-        """Makes the request anew in this layout; if `bare`, with nothing added."""
-        earlier, store = self.prepared, self.options.store
-        self.prepared = None
-        if not self.warming:
-            self.request = Request(self.exchange.body)
-        with _PLANNING, suppress(Unplannable):
-            barred = Barred.EVERYTHING if bare or not earlier or self.options.mode != "on" else Barred.NOTHING
-            prepared = Preparation(self.target, self.exchange.body, time.time(), barred)
-            with store.lock:
-                memory = store.memory if earlier else Memory(1_000_000)  # when off, nothing is learned
-                memory.drop(earlier.visit.name if earlier else 0)
-                prepared.lay_out(memory, forced=layout)
+    def prepare_again(self) -> None:
+        """Makes the request anew: a pre-warm with some output, and any other as given."""
+        earlier, store, self.resent = self.prepared, self.options.store, True
+        if earlier and self.warming:
+            self.request = self._write(earlier)
+            return
+        self.prepared, self.request = None, as_given(self.target, self.exchange.body)
+        if earlier:
+            with _PLANNING, store.lock:
+                prepared = Preparation(self.target, self.exchange.body, time.time(), Barred.ALL_BUT_SCOPE)
+                store.memory.drop(earlier.visit.name)
+                prepared.lay_out(store.memory)
                 prepared.digest_blocks()
-                self._finish_plan(prepared, memory)
-            self.request, self.prepared = self._write(prepared), earlier and prepared
+                self._finish_plan(prepared, store.memory)
+                self.prepared = prepared
         self.record.changes = tuple(self.request.changes)
 
     # After
@@ -192,6 +194,7 @@ class Call:
     def _fail(self, error: BaseException) -> None:
         # Counters mean that it was answered and billed, and that the caller's own parser then failed.
         self.record.failed = not self.record.counters
+        self._was_refused = isinstance(error, Exception)
         # A pre-warm is no call. The collector, closing a coroutine, may have interrupted a hook or a sum.
         if (self.warming and self.record.failed) or isinstance(error, GeneratorExit):
             self._withdraw()
@@ -246,10 +249,10 @@ class Call:
             with _KEEPING:
                 keep_alive(self, prepared, self.step.keeps_alive)
 
-    def _withdraw(self) -> None:
+    def _withdraw(self, failed: bool = False) -> None:
         """The call wrote and renewed nothing, and no longer vouches for what others were about to write."""
         with _HOLDING:
-            unwritten = self.hold.withdraw() if self.hold else ()
+            unwritten = self.hold.withdraw(failed) if self.hold else ()
             for prepared in filter(None, (self.prepared, self.shadow)):
                 prepared.visit.entries = [entry for entry in prepared.trail.entries if entry[0] not in unwritten]
 
@@ -263,7 +266,7 @@ class Call:
             self._watcher.detach()
         self.pending = False
         if not self.started:
-            (self.begin_output if complete else self._withdraw)()
+            self.begin_output() if complete else self._withdraw(self._was_refused)
         if not self.exchange.billed:
             return
         if not self.record.failed:
@@ -277,6 +280,9 @@ class Call:
         store, record = self.options.store, self.record
         with store.lock:
             _outcome.reconcile(prepared, store.memory, usage, record.response_id)
+            _outcome.judge(prepared, usage, self.sent, bool(record.held))
+            for one in filter(None, (prepared, self.shadow)):
+                one.visit.reasoned = record.reasoned
         if prepared.previous_id is None:
             _outcome.describe(prepared, record, usage, self.sent)
             _outcome.warn_of_losses(prepared, record.miss, usage)

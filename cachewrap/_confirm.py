@@ -55,7 +55,7 @@ def _verdicts(trial: Trial) -> Iterator[tuple[str, str]]:
             yield "skip", f"{claim}: not assumed for this model and API"
             continue
         verdict = "pass", claim
-        with step(store=MemoryStore()) as calls:
+        with step(store=MemoryStore(), replays_thinking=False) as calls:
             try:
                 test(trial, handbook(max(2 * trial.rules.minimum, 1500)))  # real tokens may be longer than ours
             except (Refuted, Stop) as reason:
@@ -107,7 +107,7 @@ def _burst(trial: Trial, system: str) -> None:
 
 def _late_system(trial: Trial, system: str) -> None:
     with step(volatile=CLOCK):
-        _, second = (trial.ask(with_clock(system, turn), *history(turn)) for turn in range(2))
+        _, second = (trial.ask(with_clock(system), *history(turn)) for turn in range(2))
     _expect_change(second, "after the history")
     _expect_hit(second)
 

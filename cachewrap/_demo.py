@@ -50,7 +50,7 @@ def _check(log: str | None) -> None:
 def _agent_loop(trial: Trial) -> None:
     system = handbook(SYSTEM_TOKENS)
     for turn in range(TURNS):
-        trial.ask(with_clock(system, turn), *history(turn))
+        trial.ask(with_clock(system), *history(turn))
 
 
 def _fan_out(trial: Trial) -> None:

@@ -4,10 +4,10 @@ The sync driver's methods block instead of suspending, so a coroutine that await
 """
 
 import asyncio
+import queue
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -61,8 +61,8 @@ class Driver:
 
     async def wait(self, seconds: float | None, signal: Signal | None = None) -> None:
         """Returns after that long, or as soon as the signal has fired."""
-        woken: SimpleQueue[None] = SimpleQueue()
-        with (signal or Signal()).waking(lambda: woken.put(None)), suppress(Empty):
+        woken: queue.SimpleQueue[None] = queue.SimpleQueue()  # looked up now, since gevent may have replaced it
+        with (signal or Signal()).waking(lambda: woken.put(None)), suppress(queue.Empty):
             woken.get(timeout=seconds)
 
     def spawn(self, work: Work[Any]) -> None:

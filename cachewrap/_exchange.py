@@ -26,6 +26,8 @@ class Exchange:
     http: Any = None
     """The SDK's httpx client, if it has one."""
     stream: bool = False
+    betas: str = ""
+    """The betas that the request's headers name."""
     timeout: float | None = None
     raw: bool = False
     """The caller may read the response's bytes, so nothing in them can be hidden."""

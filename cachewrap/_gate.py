@@ -10,6 +10,9 @@ from math import inf
 
 from ._drivers import Signal
 
+MOST_FAILURES = 2
+"""After this many leaders have failed, no entry is taken to be on its way."""
+
 
 @dataclass(slots=True, eq=False)
 class Claim:
@@ -20,6 +23,8 @@ class Claim:
     warmed: bool = False
     """It has had its one warm-up."""
     written: bool = False
+    failures: int = 0
+    """How many of its owners have failed."""
 
     def notify(self) -> None:
         signal, self.changed = self.changed, Signal()
@@ -103,12 +108,15 @@ class Gate:
             claim.waiters.clear()
             self._vacate(claim)
 
-    def withdraw(self, ticket: Ticket) -> None:
+    def withdraw(self, ticket: Ticket, failed: bool = False) -> None:
         """The call wrote nothing. The first waiter to look takes its place."""
         for claim in ticket.claims:
             claim.waiters.discard(ticket)
             if claim.owner in (ticket, None):
                 claim.owner = None
+                claim.failures += failed
+                if claim.failures >= MOST_FAILURES:
+                    claim.waiters.clear()
                 self._vacate(claim)
 
     def _vacate(self, claim: Claim) -> None:

@@ -15,7 +15,9 @@ class CacheWarning(UserWarning):
 
 def warn_once(topic: object, message: str) -> None:
     first = object()  # of several threads, only one can set it
-    if len(_warned) >= MOST_REMEMBERED or _warned.setdefault(topic, first) is not first:
+    if len(_warned) >= MOST_REMEMBERED:
+        _warned.clear()  # a repeat is better than silence
+    if _warned.setdefault(topic, first) is not first:
         return
     try:
         warnings.warn(f"cachewrap: {message}", CacheWarning, stacklevel=2)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from ._gate import Ticket
 from ._guard import Guard
-from ._upkeep import renew
+from ._upkeep import may_renew, renew
 
 if TYPE_CHECKING:
     from ._call import Call
@@ -37,7 +37,11 @@ class Hold:
         writes = [at for at in plan.writes if prompt.sizes[at] >= worth_it]
         entries = prepared.trail.entries if claims else ()
         reads = [at for at, _, _ in entries if at <= plan.read and prompt.keys[at] in claims]
-        return cls(call, prepared, writes, reads) if (writes or reads) and not prepared.previous_id else None
+        return (
+            cls(call, prepared, writes, reads)
+            if (writes or reads) and not (prepared.previous_id or prepared.suspends("holds"))
+            else None
+        )
 
     def __init__(self, call: "Call", prepared: "Preparation", writes: list[int], reads: list[int]) -> None:
         self.call, self.prepared = call, prepared
@@ -127,9 +131,7 @@ class Hold:
     def _warms_cheaply(self, stop: int) -> bool:
         """A warm-up carries the whole prompt, so most of that must be shared."""
         prepared = self.prepared
-        return (
-            prepared.dialect.warms_cheaply(prepared.given.given) and prepared.tokens(-1) < prepared.tokens(stop) * 1.5
-        )
+        return may_renew(prepared) and prepared.tokens(-1) < prepared.tokens(stop) * 1.5
 
     async def _warm(self, ticket: Ticket, stop: int, keys: list[int]) -> None:
         started, written = time.monotonic(), False
@@ -156,9 +158,10 @@ class Hold:
         if self.announced and self.call.pending and (fleet := self.store.fleet):  # or its end, now, tells the fleet
             fleet.release(self.announced, self.prepared.visit.name, written=True)
 
-    def withdraw(self) -> set[int]:
+    def withdraw(self, failed: bool) -> set[int]:
         """The call wrote nothing. Gives the positions that it counted on and nobody has written yet."""
-        self._settle(self.ticket, written=False)
+        with self.store.lock:
+            self.store.gate.withdraw(self.ticket, failed)
         return {self.positions[claim.key] for claim in self.ticket.claims if not claim.written}
 
     def _settle(self, ticket: Ticket, written: bool) -> None:

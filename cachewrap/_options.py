@@ -28,6 +28,7 @@ class Given(TypedDict, total=False):
     ttl: Lifetime
     reorder: bool | Literal["anywhere"]
     volatile: Pattern | Iterable[Pattern] | None
+    replays_thinking: bool | Literal["auto"]
     hold: float
     keep_alive: bool
     stored_caches: bool
@@ -49,6 +50,7 @@ class Options:
     ttl: str = "auto"
     reorder: bool | Literal["anywhere"] = True
     volatile: tuple[re.Pattern[str], ...] = ()
+    replays_thinking: bool | Literal["auto"] = "auto"
     hold: float = 5.0
     keep_alive: bool = False
     stored_caches: bool = False
@@ -224,6 +226,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "ttl": _one_of(*get_args(Lifetime)),
     "reorder": _one_of(True, False, "anywhere"),
     "volatile": _volatile,
+    "replays_thinking": _one_of("auto", False, True),
     "hold": _hold,
     "keep_alive": _switch,
     "stored_caches": _switch,

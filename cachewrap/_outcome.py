@@ -1,5 +1,6 @@
 """What follows from a response's counters: beliefs corrected, the miss explained, and a warning if money leaks."""
 
+import time
 from functools import partial
 
 from ._core.dialect import Usage
@@ -7,11 +8,10 @@ from ._core.explain import CHANGES, Explainer, with_diagnosis
 from ._core.memory import Memory
 from ._core.prompt import BYTES_PER_TOKEN
 from ._guard import warn_once
-from ._prepare import Barred, Preparation
+from ._prepare import Preparation
 from ._record import Record
 from ._stats import Miss, PromptMap
 
-UNREAD_WRITES = 8
 COSTLY_MISSES, COSTLY_TOKENS = 10, 100_000
 
 
@@ -37,17 +37,42 @@ def reconcile(prepared: Preparation, memory: Memory, usage: Usage, response_id: 
         half_its_history = (prompt.sizes[trail.match] + prompt.sizes[prompt.reply_start]) / 2 / prompt.sizes[-1]
         was_written = max(plan.writes, default=0) > prompt.head_end
         prepared.forecast.count_stray(was_written, usage.read > usage.total * half_its_history)
+
+
+def judge(prepared: Preparation, usage: Usage, sent: float, was_held: bool) -> None:
+    """Notes whether writing, and waiting for a write, have paid. Needs the store's lock."""
+    plan, now = prepared.result, time.time()
+    if not usage.total or prepared.previous_id:
+        return
+    if usage.read or usage.written:
+        prepared.succeed("holds")
     if usage.read:
-        endpoint.unread_writes = 0
-    elif usage.written and trail.parent and (trail.parent.ready or prepared.now) < prepared.now:
-        # A prefix near the minimum may never have been cached at all.
-        endpoint.unread_writes += prompt.sizes[plan.read] >= 2 * prepared.planner.minimum
+        prepared.succeed("writes")
+        return
+    writer = prepared.trail.last_sender(plan.read) if plan.read else None
+    was_readable = writer is not None and writer.ready is not None and writer.ready <= sent
+    if not usage.written:
+        is_refused = usage.written == 0 and prepared.steers and plan.writes
+        if is_refused or (writer and (was_held or was_readable)):
+            prepared.fail("holds", prepared.now, now)
+    # A prefix near the minimum may never have been cached at all.
+    elif (
+        writer and was_readable and prepared.steers and prepared.prompt.sizes[plan.read] >= 2 * prepared.planner.minimum
+    ):
+        # One flush loses every entry written before it, so only those written since the last loss count again.
+        prepared.fail("writes", writer.ready or now, sent)
+        if prepared.route.suspends("writes", now) or prepared.endpoint.suspends("writes", now):
+            model = prepared.target.model
+            stopped = f"{model} writes its cache and never reads it, so for a while no request is marked."
+            warn_once((model, "unread"), f"{stopped} Check that no gateway spreads calls over accounts.")
 
 
 def describe(prepared: Preparation, record: Record, usage: Usage, sent: float) -> None:
     """Gives the record its explanation and its map of the prompt."""
     prompt, plan = prepared.prompt, prepared.result
-    explainer = Explainer(prepared.given, prepared.trail, plan, prepared.visit, usage)
+    explainer = Explainer(
+        prepared.given, prepared.trail, plan, prepared.visit, usage, (*prepared.layout.to_end, *prepared.layout.late)
+    )
     miss = explainer.explain(prepared.twin, prepared.recent, sent, prepared.endpoint.has_hit)
     if miss and (
         record.purpose == "call" or miss.reason in ("below_minimum", "unsupported")
@@ -88,12 +113,7 @@ def estimate(shadow: Preparation, as_sent: Preparation, actual: Usage) -> Usage:
 
 
 def warn_of_losses(prepared: Preparation, miss: Miss | None, usage: Usage) -> None:
-    endpoint, route, model = prepared.endpoint, prepared.route, prepared.target.model
-    if endpoint.unread_writes >= UNREAD_WRITES and prepared.steers:
-        endpoint.unread_writes = 0
-        endpoint.bar(Barred.ALL_BUT_SCOPE, prepared.now)
-        stopped = f"{model} writes its cache and never reads it, so for an hour no request is marked."
-        warn_once((endpoint.key, "unread"), f"{stopped} Check that no gateway spreads calls over accounts.")
+    route, model = prepared.route, prepared.target.model
     if miss and miss.reason in CHANGES and miss.tokens * 4 > (usage.total or 0):
         route.costly_misses += 1
         route.lost_tokens += miss.tokens

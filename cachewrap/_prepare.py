@@ -2,7 +2,6 @@
 
 import re
 from array import array
-from collections.abc import Callable
 from enum import IntEnum
 from math import ceil, exp, log2
 from os import urandom
@@ -10,19 +9,21 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from ._core import rewrite, signed, volatile
+from ._core import rewrite
 from ._core.blocks import digest, echo, tools_block
 from ._core.cuts import find_cuts, rows_to_search
-from ._core.dialect import TOOLS, Dialect, Json
+from ._core.dialect import SYSTEM, TOOLS, Dialect, Json
 from ._core.draft import Draft
 from ._core.evidence import keep_evidence
 from ._core.forecast import Forecast
-from ._core.habits import Endpoint, Route, route_key
-from ._core.layout import AS_GIVEN, Arranger, Cuts, Layout
+from ._core.habits import Endpoint, Feature, Route, route_key
+from ._core.layout import AS_GIVEN, Cuts, cached_order, choose_moves, watch_clocks, watch_conversation
 from ._core.learning import Lesson, note
 from ._core.memory import Memory, Visit
+from ._core.movable import find_movable
 from ._core.plan import Planner
 from ._core.prompt import BYTES_PER_TOKEN, Prompt
+from ._core.reasoning import may_edit, reply_digest, watch_reasoning
 from ._core.rules import Rules
 from ._core.trail import Trail, landmarks, turning_points
 from ._options import Options
@@ -31,7 +32,6 @@ MOST_MESSAGES = 200_000
 MOST_BYTES = 64_000_000
 REQUESTS_PER_KEY = 15
 """A minute's traffic that one routing key takes before it overflows to machines without the entry."""
-_kinds: dict[int, int] = {}
 
 
 class Barred(IntEnum):
@@ -55,6 +55,7 @@ class Target(NamedTuple):
     endpoint: int
     is_shadow: bool = False
     """Planned only to see what would have happened."""
+    betas: str = ""
 
 
 def read(dialect: Dialect, body: Json) -> Draft:
@@ -75,12 +76,7 @@ def kind_of(draft: Draft) -> int:
     if not texts and draft.contents[TOOLS]:
         return digest(sorted(map(draft.dialect.tool_name, draft.parts(TOOLS))))
     texts = texts or draft.texts(range(draft.head_rows, len(draft.rows))[:1])
-    opening = texts[0][2][:160] if texts else ""
-    if (kind := _kinds.get(key := hash(opening))) is None:
-        if len(_kinds) > 1000:
-            _kinds.clear()
-        kind = _kinds[key] = digest(re.sub(r"\S*\d\S*", "", volatile.masked(opening))[:48])
-    return kind
+    return digest(re.sub(r"\S*\d\S*", "", texts[0][2][:160] if texts else "")[:48])
 
 
 class Preparation:
@@ -98,6 +94,9 @@ class Preparation:
         self.ending = echo(given, self._scope, len(given.rows))
         self._previous_ending: int | None = None
         self.tools = tools_block(dialect, given.contents[TOOLS])
+        self.head = xxh3(self.tools[0] + "".join(text for _, _, text in given.system_texts).encode())
+        self.repeats = dialect.repeats(body, target.betas)
+        self.movable = find_movable(given, options.volatile)
         self.changes: list[str] = []
         self.superseded = 0
 
@@ -107,68 +106,76 @@ class Preparation:
             self._previous_ending = echo(self.given, self._scope, self.given.reply.start) if self.given.reply else 0
         return self._previous_ending
 
-    def lay_out(self, memory: Memory, forced: Layout | None = None) -> None:
+    def suspends(self, feature: Feature) -> bool:
+        return self.route.suspends(feature, self.now) or self.endpoint.suspends(feature, self.now)
+
+    def fail(self, feature: Feature, since: float, now: float) -> None:
+        for habits in (self.route, self.endpoint):
+            habits.fail(feature, since, now)
+
+    def succeed(self, feature: Feature) -> None:
+        for habits in (self.route, self.endpoint):
+            habits.failures.pop(feature, None)
+
+    def lay_out(self, memory: Memory) -> None:
         options, rules, draft = self.options, self.rules, self.given
         self.endpoint = endpoint = memory.habits(self.target.endpoint, Endpoint)
         self.route = route = memory.habits(self.route_key, Route)
-        if self.now < endpoint.barred_until:
-            self.barred = max(self.barred, Barred(endpoint.barred_level))
+        if self.suspends("additions") or self.suspends("writes"):
+            self.barred = max(self.barred, Barred.ALL_BUT_SCOPE)
+        elif self.suspends("edits"):
+            self.barred = max(self.barred, Barred.LAYOUT)
         endpoint.continued_by_id |= self.previous_id is not None
+        found = memory.index.get(self.previous_ending())
+        self.before = before = found if found and found.endpoint == endpoint.key else None
+        watch_clocks(route, self.movable, self.now)
+        if before:
+            self._watch(before)
 
         caches = rules.caches or (rules.caching == "unknown" and (endpoint.has_hit or bool(options.volatile)))
-        may_move = caches and options.reorder is not False and not self.barred and self.previous_id is None
-        anywhere = options.reorder == "anywhere"
-        if may_move and anywhere and rules.implicit_marker and not endpoint.continued_by_id:
-            draft = self._with_markable_system()
-        self.arranger = arranger = Arranger(draft, rules, options.volatile, anywhere)
-
-        def before() -> Visit | None:
-            found = memory.index.get(self.previous_ending())
-            return found if found and found.endpoint == endpoint.key else None
-
-        layout = AS_GIVEN
+        may_move = (
+            caches and options.reorder is not False and not self.barred and not (self.previous_id or self.repeats)
+        )
+        if may_move and rules.binds_thinking:
+            replays = None if options.replays_thinking == "auto" else bool(options.replays_thinking)
+            is_stored = replays is None and endpoint.continued_by_id and self.dialect.may_be_continued(draft.given)
+            may_move = not is_stored and may_edit(route, draft, self.head, before, replays)
+        self.layout, self.sent = AS_GIVEN, draft
         if may_move:
-            arranger.learn(route)
-            if len(arranger.system) > 1 and (earlier := before()):
-                arranger.compare(route, earlier.system, within=True)
-            layout = self._wanted(is_follow_up=lambda: before() is not None)
-        stable = layout.cuts
-        if rules.binds_thinking and self.previous_id is None:
-            layout = signed.choose(arranger, layout, route, before)
-        if self.dialect.must_repeat(draft.given):  # on another model, so not at this endpoint
-            first = memory.index.get(self.previous_ending() if draft.reply.stop == len(draft.rows) else self.ending)
-            layout = Layout(*first.layout) if first else AS_GIVEN
-        self._apply(layout if forced is None else forced, stable)
-
-    def _with_markable_system(self) -> Draft:
-        if (body := self.dialect.with_markable_system(self.given.given)) is self.given.given:
-            return self.given
-        self.changes.append("moved instructions into an opening developer message")
-        return Draft(self.dialect, body)
-
-    def _wanted(self, is_follow_up: Callable[[], bool]) -> Layout:
-        arranger, route, binds = self.arranger, self.route, self.rules.binds_thinking
-        if binds and route.replays_thinking:
-            return AS_GIVEN
-        wanted = arranger.wanted(route, xxh3(self.tools[0]))
-        if binds and route.shuffles_tools:
-            wanted = wanted._replace(sort_tools=True)
-        if rows := rows_to_search(arranger.draft, self.rules, route, arranger.is_familiar, is_follow_up):
-            moved = rewrite.move(arranger, wanted, []) if wanted.moved or wanted.user_text else arranger.draft
-            if cuts := find_cuts(moved, self.rules, route, rows):
-                return wanted._replace(cuts=cuts)
-        return wanted
-
-    def _apply(self, layout: Layout, stable: Cuts) -> None:
-        self.layout = layout
-        self.route.rewrites |= layout != AS_GIVEN
-        self.sent = self.arranger.draft if layout == AS_GIVEN else rewrite.move(self.arranger, layout, self.changes)
+            self._move(options.reorder == "anywhere")
         self.planned = self.sent
-        if layout.cuts or layout.split:
+        if may_move and (cuts := self._cuts()):
             # An automatic cache finds any common prefix by itself, so there the cut is only in our own books.
-            is_real = self.rules.caching == "markers"
-            self.planned = self.sent if is_real else self.sent.fork()
-            rewrite.cut(self.planned, self.rules, layout, stable, self.changes if is_real else [])
+            is_real = rules.caching == "markers"
+            self.planned = self.sent.fork()
+            self.sent = self.planned if is_real else self.sent
+            rewrite.cut(self.planned, cuts, self.changes if is_real else [])
+
+    def _watch(self, earlier: Visit | None) -> None:
+        if earlier:
+            watch_conversation(self.route, self.movable, earlier.values)
+        if self.rules.binds_thinking:
+            watch_reasoning(self.route, self.given, self.head, earlier)
+
+    def _move(self, anywhere: bool) -> None:
+        draft, rules, route, patterns, movable = self.given, self.rules, self.route, self.options.volatile, self.movable
+        may_shift = anywhere and rules.implicit_marker and not self.endpoint.continued_by_id
+        if may_shift and (body := self.dialect.with_markable_system(draft.given)) is not draft.given:
+            self.changes.append("moved instructions into an opening developer message")
+            draft = Draft(self.dialect, body)
+            movable = tuple(one._replace(row=one.row + 1) for one in movable)
+        # Where an answer may be continued on another worker, nothing that was learned may shape the prompt.
+        layout = choose_moves(draft, rules, movable, {} if rules.continues else route.moving, anywhere)
+        order = () if rules.continues else cached_order(route, draft)
+        self.layout = layout._replace(tool_order=order, user_text=bool(patterns))
+        self.sent = rewrite.move(draft, rules, self.layout, patterns, anywhere, self.changes)
+
+    def _cuts(self) -> Cuts:
+        rows = rows_to_search(self.sent, self.rules, self.route, lambda: self.before is not None)
+        is_markable = self.dialect.string_system and self.rules.caching == "markers"
+        declared = tuple(cut for cut in self.sent.stable if not (is_markable and cut[0] == SYSTEM))
+        rows = [row for row in rows if all(row != cut[0] for cut in declared)]
+        return declared + find_cuts(self.sent, self.rules, self.route, rows)
 
     def digest_blocks(self) -> None:
         root = digest(self.target.endpoint, self.previous_id) if self.previous_id else self.target.endpoint
@@ -193,9 +200,7 @@ class Preparation:
     def plan(self, memory: Memory, *, warm: int | None = None, kept_alive: bool = False) -> None:
         """With `warm`, plans a request that is sent only to write all but that many last rows."""
         prompt, rules = self.prompt, self.rules
-        self.trail = trail = Trail(prompt, memory, self.landmarks, self.previous_ending, self.now)
-        if trail.previous and trail.previous.endpoint == self.target.endpoint:
-            self.arranger.compare(self.route, trail.previous.system, within=True)
+        self.trail = trail = Trail(prompt, memory, self.landmarks, self.previous_ending, self.now, self.layout.moved)
         self.stretches = trail.stretches(is_first=not self.route.calls)
         self.tokens_per_byte = self.endpoint.token_scale / BYTES_PER_TOKEN
         self.planner = planner = Planner(trail, self.stretches, self.tokens_per_byte)
@@ -203,6 +208,8 @@ class Preparation:
         self.forecast = forecast = Forecast(self.endpoint, self.route, trail, lifetimes, kept_alive)
         self.steers = rules.caching == "markers" and self.barred < Barred.ALL_BUT_SCOPE
         self.continued = memory.index.get(self.alias(self.previous_id)) if self.previous_id else None
+        if not self.before:
+            self._watch(earlier if (earlier := self.earlier) and earlier.endpoint == self.target.endpoint else None)
         if self.continued:
             note(
                 self.endpoint,
@@ -217,9 +224,11 @@ class Preparation:
             self.result = planner.leave()
         elif self.previous_id:
             self.result = planner.resume(lifetimes[0])
+        elif self.repeats == "prompt and markers" and warm is None:
+            self.result = planner.fixed(lifetimes[0])
         elif warm is not None:
             stop = prompt.starts[len(prompt.draft.rows) - warm]
-            ends_in_moved_text = stop == prompt.head_end and len(self.layout.moved) > len(self.layout.late)
+            ends_in_moved_text = stop == prompt.head_end and bool(self.layout.to_end)
             self.result = planner.warm(stop - ends_in_moved_text, lifetimes[0])
         else:
             at_least = prompt.end if self.dialect.opens_thread(self.given.given) else 0
@@ -245,8 +254,11 @@ class Preparation:
             settings=prompt.settings,
             stretches=self.stretches if is_whole else [],
             entries=self.result.entries_after(trail),
-            system=self.arranger.system,
-            layout=prompt.draft.layout,
+            head=self.head,
+            reply=reply_digest(self.given, self.given.reply),
+            values={one.key: one.value for one in self.movable[:32]},
+            moved=self.layout.moved,
+            edited=bool(self.changes),
             affinity=self._affinity() if self.rules.affinity_field or self.rules.affinity_header else 0,
         )
         keep_evidence(self.visit, trail, self.options.show_text)

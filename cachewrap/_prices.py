@@ -1,4 +1,4 @@
-"""Turns counters into dollars. The prices are genai-prices', which loads only when a cost is first asked for."""
+"""Turns counters into dollars. The prices are genai-prices'."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime

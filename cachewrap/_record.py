@@ -41,6 +41,8 @@ class Record:
     token_hours: float = 0.0
     partial: bool = True
     failed: bool = False
+    reasoned: bool = False
+    """The answer held reasoning."""
     _final: CacheStats | None = None
     ended: bool = False
 
@@ -48,6 +50,7 @@ class Record:
         """Takes what a response or an event reports, and says whether that was anything."""
         dialect = self.dialect
         envelope = dialect.envelope(event)
+        self.reasoned = self.reasoned or dialect.shows_reasoning(event)
         if not (counters := dialect.counters(envelope)):
             return False
         # Streams repeat running totals, and a later event may leave out what an earlier one had.
@@ -133,7 +136,7 @@ class Record:
 class Totals:
     """The sum of any number of records in bounded memory. A stream counts from its start, as far as it has got."""
 
-    BATCH = 128
+    BATCH = 16
 
     def __init__(self, while_empty: CacheStats = NOTHING) -> None:
         self._while_empty, self._sum = while_empty, NOTHING

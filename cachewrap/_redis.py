@@ -21,11 +21,11 @@ from xxhash import xxh3_64_digest
 from . import _errands
 from ._core.blocks import digest
 from ._core.habits import Endpoint, Habits, Route
-from ._core.memory import Visit
+from ._core.memory import Memory, Visit
 from ._errands import Errand, Errands
 from ._store import MemoryStore
 
-PREFIX = "cachewrap:1:"
+PREFIX = "cachewrap:2:"
 VISIT_SECONDS, HABIT_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
 _LOCAL = ("response_id", "fingerprints", "new_evidence", "texts")
 _SEEDS: dict[type, int] = {kind: digest([spec.name for spec in fields(kind)]) for kind in (Endpoint, Route, Visit)}
@@ -52,10 +52,12 @@ redis.call('DEL', KEYS[4])
 for i = 5, #KEYS do redis.call('SET', KEYS[i], ARGV[4], 'EX', ARGV[6]) end
 """
 # KEYS: prefixes, the longest first. ARGV: who asks, for how many ms. Returns a state and the index it applies to.
+# Nobody waits for a prefix whose last two leaders have just failed.
 _CLAIM = """
 local state, index = 'go', 0
 for i, key in ipairs(KEYS) do
   local owner, waiting = redis.call('PTTL', key) > 0 and redis.call('MGET', key)[1], key .. ':waiting'
+  if tonumber(redis.call('MGET', key .. ':failed')[1] or 0) == 2 then return {'go', 0} end
   if owner == 'ready' then return {'ready', i - 1} end
   if redis.call('TYPE', waiting).ok ~= 'set' then redis.call('DEL', waiting) end
   if owner and owner ~= ARGV[1] then
@@ -80,7 +82,10 @@ return 1
 _RELEASE = """
 for _, key in ipairs(KEYS) do
   if ARGV[2] ~= '0' then redis.call('SET', key, 'ready', 'PX', ARGV[2])
-  elseif redis.call('MGET', key)[1] == ARGV[1] then redis.call('DEL', key) end
+  elseif redis.call('MGET', key)[1] == ARGV[1] then
+    redis.call('DEL', key)
+    redis.call('SET', key .. ':failed', redis.call('EXISTS', key .. ':failed') + 1, 'PX', 2000)
+  end
 end
 """
 
@@ -95,7 +100,7 @@ class Fleet:
             from redis.retry import Retry
         except ImportError:
             raise ImportError("A Redis store needs redis-py: install cachewrap's [redis] extra.") from None
-        self._store, self._errands = store, Errands()
+        self._store, self._errands = store, Errands(store.max_bytes // 4)
         self._client: Any = redis.Redis.from_url(
             url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
             socket_timeout=_errands.TIMEOUT,
@@ -104,7 +109,7 @@ class Fleet:
         )
 
     def after_fork(self) -> None:
-        self._errands = Errands()  # redis-py renews its own connections
+        self._errands = Errands(self._store.max_bytes // 4)  # redis-py renews its own connections
 
     def fetch(self, endpoint: int, route: int, landmarks: Sequence[int]) -> Errand[None]:
         """Adds to the store's memory what the fleet knows under these keys."""
@@ -141,7 +146,7 @@ class Fleet:
                 _run(together, _RELEASE, _names("hold", claimed), visit.name, READY_MS)
             together.execute()
 
-        return self._errands.start(job)
+        return self._errands.start(job, visit.weight)
 
     def claim(self, keys: Sequence[int], owner: int, seconds: float) -> Errand[tuple[str, int]]:
         """Gives a state and the index of the key concerned.
@@ -190,16 +195,13 @@ def _unpacked(kind: type, value: bytes | None) -> Any:
 def _visit(saved: dict[str, Any]) -> Visit:
     saved |= {name: array(code, b64decode(saved[name])) for name, code in (("keys", "Q"), ("sizes", "I"))}
     saved |= {name: list(map(tuple, saved[name])) for name in ("entries", "stretches")}
-    return Visit(**saved | {"layout": _frozen(saved["layout"])})
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+    return Visit(**saved)
 
 
 @cache
 def store_at(url: str) -> MemoryStore:
     """One store per URL, so that a client made for each request shares its connections and memory."""
     store = MemoryStore()
+    store.memory = Memory(store.max_bytes * 3 // 4)  # the rest is for work that waits for Redis
     store.fleet = Fleet(store, url)
     return store

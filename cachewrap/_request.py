@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from ._core.blocks import digest
 from ._core.dialect import FIRST_MESSAGE, Json
 from ._core.plan import Plan
-from ._prepare import Barred, Preparation
+from ._prepare import Barred, Preparation, Target
 
 
 @dataclass(slots=True)
@@ -22,8 +22,16 @@ class Request:
         return changed
 
     def set_key(self, name: str, value: int) -> None:
-        if name not in self.body:  # the caller's own stays
+        if not self.body.get(name):  # the caller's own stays
             self.change(self.body | {name: f"cw-{value:016x}"}, f"set {name}")
+
+
+def as_given(target: Target, body: Json) -> Request:
+    """The caller's own request, and its scope, which no fallback may drop."""
+    request, options = Request(body), target.options
+    if options.scope is not None and target.rules.scope_field and options.mode == "on" and body:
+        request.set_key(target.rules.scope_field, digest(options.scope))
+    return request
 
 
 def write(prepared: Preparation, plan: Plan, asks_usage: bool = False) -> Request:
@@ -69,7 +77,7 @@ def warm_up(prepared: Preparation, plan: Plan, has_placeholder: bool = False) ->
         rules = replace(rules, zero_output=False)
     if has_placeholder and rules.implicit_marker and rules.zero_output:
         # This API warms without a turn, and its own marker would otherwise land on the placeholder.
-        messages = dialect.rows(request.body)[FIRST_MESSAGE : -1 - bool(prepared.planned.late)]
+        messages = dialect.rows(request.body)[FIRST_MESSAGE : -1 - len(prepared.planned.late)]
         request.body = dialect.with_section(request.body, FIRST_MESSAGE, messages)
     request.body = dialect.warm_up(request.body, rules)
     return request

@@ -1,22 +1,24 @@
-"""Sends a request again if it was refused for what we did to it. A refusal generates nothing."""
+"""Sends a request once more, as given, if it may have been refused for our changes. A refusal generates nothing."""
 
 import re
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ._core.layout import AS_GIVEN, Arranger, Layout
-from ._core.signed import recoverable
+from ._core.habits import Feature
 from ._guard import Guard, warn_once
-from ._prepare import Barred, read
-from ._request import Request
+from ._request import as_given
 from ._upkeep import needs_output
 
 if TYPE_CHECKING:
     from ._call import Call
 
+_POLICY = re.compile(
+    r"(usage|use|content|our|acceptable).polic|content.(filter|management)|safety|flagged|moderation|guardrail|violat"
+    r"|harmful|prohibited|inappropriate|invalid_prompt|data_inspection|content exists risk",
+    re.IGNORECASE,
+)
 _NOT_OUR_DOING = re.compile(
-    r"too long|context (length|window)|credit balance|quota|billing|api key|content (filter|policy|management)"
+    r"too long|context (length|window)|credit balance|quota|billing|api key|polic(y|ies)"
     r"|max_(output_|completion_)?tokens|temperature|top_[pk]|model identifier|usage limit",
     re.IGNORECASE,
 )
@@ -25,94 +27,62 @@ _GUARD = Guard("a refusal could not be looked into, so it was passed on")
 
 async def send(call: "Call") -> Any:
     """Returns the result of a request that the provider takes, or raises the error that the caller is due."""
-    search = None
+    suspect = None
     try:
-        while not (search and search.verdict):
-            try:
-                result = await call.send()
-            except Exception as error:
-                search = search or _Search(call)
-                if not search.goes_on(error) and not search.verdict:
-                    raise
-            else:
-                if search and search.refused:
-                    with _GUARD:
-                        _bar(call, *search.refused)
-                return result
-        raise search.verdict  # outside the handler, so that it is not chained to an error of our making
-    finally:
-        search = None  # its errors hold this frame, and the cycle would keep the caller's frames and their streams
-
-
-class _Search:
-    """What has been tried since the first error."""
-
-    def __init__(self, call: "Call") -> None:
-        self.call = call
-        self.layout = call.prepared.layout if call.prepared else AS_GIVEN
-        self.others = _other_layouts(call, self.layout)
-        self.refused: tuple[Request, bool, str] | None = None
-        self.as_given: Exception | None = None
-        self.verdict: Exception | None = None
-        """An earlier error that the caller is due, in place of the last."""
-
-    def goes_on(self, error: Exception) -> bool:
-        """Prepares another request, if one may fare better."""
+        result = await call.send()
+    except Exception as error:
         with _GUARD:
-            if layout := self._next_layout(error):
-                self.layout = layout
-                self.call.prepare_again(layout, bare=self.refused is not None)
-                return True
-        return False
-
-    def _next_layout(self, error: Exception) -> Layout | None:
-        call, prepared = self.call, self.call.prepared
-        status, message = call.exchange.refusal(error)
-        if status == 400 and call.target.rules.binds_thinking and _is_unbound(message):
-            other = next(self.others, None)
-            if self.layout == AS_GIVEN:
-                self.as_given = error
-            elif not other:
-                self.verdict = self.as_given
-            return other
-        if call.warming:
-            return self.layout if status == 400 and prepared and needs_output(prepared) else None
-        if self.refused or not call.request.changes or not _may_be_our_doing(status, message):
-            return None
-        self.refused = call.request, bool(prepared and prepared.changes), message
-        self.others = _other_layouts(call, AS_GIVEN)
-        return AS_GIVEN
+            suspect = _suspect(call, error)
+        if not suspect:
+            raise
+    else:
+        with _GUARD:
+            _acquit(call)
+        return result
+    call.prepare_again()  # outside the handler, so that a second error is not chained to one of our making
+    began = call.sent
+    result = await call.send()
+    if not call.warming:
+        with _GUARD:
+            _blame(call, suspect, began)
+    return result
 
 
-def _is_unbound(message: str) -> bool:
-    """Whether signed thinking was refused for what came before it. The exact wording is unconfirmed."""
-    words = message.lower()
-    is_about_thinking = "thinking" in words and re.search("signature|bound|prefix|conversation", words)
-    return "bound to a different conversation" in words or (bool(is_about_thinking) and "cache" not in words)
-
-
-def _may_be_our_doing(status: int, message: str) -> bool:
+def may_be_our_doing(status: int, message: str) -> bool:
     """Refusals often give no hint of their cause, so only those that plainly have another one are left alone."""
+    if _POLICY.search(message):
+        return False
     if "cach" in message.lower():
         return status in (400, 403, 422)
     return status in (400, 422) and not _NOT_OUR_DOING.search(message)
 
 
-def _other_layouts(call: "Call", tried: Layout) -> Iterator[Layout]:
-    draft = read(call.exchange.dialect, call.exchange.body)
-    layouts = recoverable(Arranger(draft, call.target.rules, call.options.volatile, anywhere=False))
-    yield from (layout for layout in layouts if layout != tried)
+def _suspect(call: "Call", error: Exception) -> Feature | None:
+    """What is likeliest to have been refused, if the request is to be sent again."""
+    prepared, (status, message) = call.prepared, call.exchange.refusal(error)
+    if call.warming:
+        is_resent = status == 400 and not _POLICY.search(message) and prepared and needs_output(prepared)
+        return "warm-ups" if is_resent else None
+    if call.resent or call.options.mode != "on" or not may_be_our_doing(status, message):
+        return None
+    if call.request.body == as_given(call.target, call.exchange.body).body and not call.request.headers:
+        return None
+    return "edits" if prepared and prepared.changes and "cach" not in message.lower() else "additions"
 
 
-def _bar(call: "Call", request: Request, was_reordered: bool, message: str) -> None:
-    """The request went through as given, so for an hour the likeliest culprit is left out."""
-    if was_reordered and "cach" not in message.lower():
-        level, what = Barred.LAYOUT, "reordered"
-    elif request.changes != [f"set {call.target.rules.scope_field}"] or call.options.scope is None:
-        level, what = Barred.ALL_BUT_SCOPE, "marked"
-    else:
-        level, what = Barred.EVERYTHING, "scoped"
+def _acquit(call: "Call") -> None:
+    if (prepared := call.prepared) and (prepared.endpoint.failures or prepared.route.failures):
+        with call.options.store.lock:
+            if prepared.changes:
+                prepared.succeed("edits")
+            if len(call.request.changes) > len(prepared.changes) and not prepared.barred > 1:
+                prepared.succeed("additions")
+
+
+def _blame(call: "Call", feature: Feature, began: float) -> None:
     if call.prepared:
-        call.prepared.endpoint.bar(level, time.time())
-    refusal = f"{call.target.model} refused a {what} request and took it as given, so for an hour none is {what}."
-    warn_once((call.target.endpoint, level), f"{refusal} If it is not the model it seems, set model= or provider=.")
+        with call.options.store.lock:
+            call.prepared.fail(feature, began, time.time())
+    model, what = call.target.model, "reordered or cut" if feature == "edits" else "marked"
+    refusal = f"{model} refused a {what} request and took it as given. While that goes on, fewer are {what}."
+    warn_once((model, feature), f"{refusal} If it is not the model it seems, set model= or provider=.")

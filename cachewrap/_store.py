@@ -23,7 +23,7 @@ class MemoryStore:
     def __init__(self, max_bytes: int = 12_000_000) -> None:
         if not isinstance(max_bytes, int) or max_bytes < 100_000:
             raise ValueError(f"max_bytes={max_bytes!r} is too small to learn anything. Give at least 100_000.")
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self.memory, self.gate, self.lock = Memory(max_bytes), Gate(), RLock()
         """The lock is reentrant because the collector may close a stream, and so end its call, while it is held."""
         _stores.add(self)
@@ -31,11 +31,11 @@ class MemoryStore:
     def clear(self) -> None:
         """Forgets what this process has learned."""
         with self.lock:
-            self.memory = Memory(self._max_bytes)
+            self.memory = Memory(self.max_bytes)
 
     def _after_fork(self) -> None:
         if not self.lock.acquire(blocking=False):  # a thread that the child does not have was half-way through a change
-            self.memory = Memory(self._max_bytes)
+            self.memory = Memory(self.max_bytes)
         self.gate, self.lock = Gate(), RLock()
         if self.fleet:
             self.fleet.after_fork()

@@ -25,6 +25,13 @@ def account(call: "Call", record: Record) -> None:
     call.publish(record)
 
 
+def may_renew(prepared: Preparation) -> bool:
+    """Whether a request of our own may be made from this call's. One that ends in a partial answer is its own."""
+    draft = prepared.given
+    is_whole = draft.reply.stop < len(draft.rows) or not draft.reply
+    return is_whole and prepared.dialect.warms_cheaply(draft.given) and not prepared.suspends("warm-ups")
+
+
 async def renew(call: "Call", purpose: Purpose, prepared: Preparation, stop: int) -> Usage:
     """Sends a warm-up or a ping for the call's prompt up to a position."""
     record = record_beside(call, purpose)
@@ -34,7 +41,11 @@ async def renew(call: "Call", purpose: Purpose, prepared: Preparation, stop: int
     except Exception as error:
         if call.exchange.refusal(error)[0] == 400:
             needs_output(prepared)
+        with call.options.store.lock:
+            prepared.fail("warm-ups", record.labels["started"], time.time())
         raise
+    with call.options.store.lock:
+        prepared.succeed("warm-ups")
     account(call, record)
     return record.usage()
 

@@ -42,8 +42,7 @@ def wrap(client: Client, **options: Unpack[Given]) -> Client:
     """
     settings = Options(**checked(options))
     table()
-    if settings.on_call or settings.log or settings.stored_caches:
-        snapshot()  # every call will be priced, and the first should not wait for the price list to load
+    snapshot()  # or some call, or the first to read a cost, would stall while the price list loads
     try:
         seam_for(client).cover(client, settings)
     except (SeamChanged, ImportError, AttributeError) as error:

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 import vcr
@@ -44,8 +44,11 @@ def converse(origin, sdk, client):
     provider, model = ("llamacpp", "local") if origin == "llamacpp" else (sdk.name, sdk.model)
     # Little more than the cache's minimum, to keep the cassettes small.
     system = handbook(rules_for(provider, sdk.api, model, None).minimum * 5 // 4 + 200, depot="Northgate")
-    cachewrap.wrap(client, provider=provider, volatile=CLOCK, store=cachewrap.MemoryStore())
-    requests = [sdk.request(model, with_clock(system, turn), history(turn)) for turn in range(TURNS)]
+    cachewrap.wrap(client, provider=provider, volatile=CLOCK, replays_thinking=False, store=cachewrap.MemoryStore())
+    requests = [
+        sdk.request(model, with_clock(system, datetime(2027, 1, 4, 9, 0, 20 * turn)), history(turn))
+        for turn in range(TURNS)
+    ]
     return [cachewrap.stats(sdk.send(client, request)) for request in requests]
 
 

@@ -2,7 +2,9 @@
 
 import json
 import random
+import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import pytest
 
@@ -16,6 +18,11 @@ def prose(tokens, seed=0):
     words = random.Random(f"{tokens}/{seed}")
     paragraphs = (" ".join(words.choices(WORDS, k=70)).capitalize() + "." for _ in range(tokens // 70 + 1))
     return "\n\n".join(paragraphs)[: tokens * 4 - 2] + "x."
+
+
+def clock(label="Current time: ", form="%Y-%m-%d %H:%M:%S.%f UTC", zone=UTC):
+    """A line with the present time, as `time.time` has it."""
+    return label + datetime.fromtimestamp(time.time(), zone).strftime(form)
 
 
 @dataclass(frozen=True)

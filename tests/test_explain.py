@@ -1,9 +1,10 @@
 """Each reason for a miss, planted in each dialect where it applies."""
 
 import threading
+import time
 
 import pytest
-from apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MESSAGES, RESPONSES, on, prose
+from apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MESSAGES, RESPONSES, clock, on, prose
 from wire import marker_count
 
 import cachewrap
@@ -85,8 +86,8 @@ def test_which_system_line_changed(fake, api, line, turns):
 @on(*ALL)
 def test_a_line_that_has_just_been_moved_is_named_where_the_caller_has_it(fake, api):
     client = api.client(fake)
-    for minute, length in ((1, 1), (2, 3)):
-        stats = api.ask(client, f"Hello.\n\nTime: 10:0{minute}\n\n{HANDBOOK}", TURNS[:length])
+    for length in (1, 3):
+        stats = api.ask(client, f"Hello.\n\n{clock()}\n\n{HANDBOOK}", TURNS[:length])
     assert named(stats) == ("system_changed", f"{system_place(api)}, line 3")
     assert "now moves it" in stats.miss.fix
 
@@ -247,24 +248,24 @@ def test_a_route_that_keeps_losing_money_warns_once_without_its_text(fake):
     assert "serving" not in str(caught[0].message)
 
 
-def agent_with_a_clock(api, client):
+def agent_with_a_clock(api, client, wait):
+    wait(86_400 - time.time() % 86_400 + 1)
     with cachewrap.step() as run:
         for turn in range(5):
-            last = api.ask(client, f"Time: 10:0{turn}\n\n{HANDBOOK}", TURNS[: 2 * turn + 1], stream=turn % 2)
+            last = api.ask(client, f"{clock(form='%H:%M')}\n\n{HANDBOOK}", TURNS[: 2 * turn + 1], stream=turn % 2)
+            wait(60)
     return run.cache_stats, last
 
 
 @on(*ALL)
-def test_observe_sends_requests_untouched_and_estimates_what_on_saves(fake, api):
-    agent_with_a_clock(api, api.client(fake, mode="off"))
-    fake.advance(4000)
-    observed, last = agent_with_a_clock(api, api.client(fake, mode="observe"))
+def test_observe_sends_requests_untouched_and_estimates_what_on_saves(fake, wait, api):
+    agent_with_a_clock(api, api.client(fake, mode="off"), wait)
+    observed, last = agent_with_a_clock(api, api.client(fake, mode="observe"), wait)
     assert [request.body for request in fake.requests[:5]] == [request.body for request in fake.requests[5:]]
     assert marker_count(fake.requests[-1]) == 0
     assert any(change.startswith("moved") for change in last.changes)
     if api is not CHAT:  # whose untouched streams report no usage
-        fake.advance(4000)
-        actual, _ = agent_with_a_clock(api, api.client(fake))
+        actual, _ = agent_with_a_clock(api, api.client(fake, scope="new"), wait)
         assert observed.could_save == pytest.approx(observed.cost - actual.cost, rel=0.1)
 
 

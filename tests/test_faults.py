@@ -23,7 +23,7 @@ from bursts import PATIENCE, is_idle, kinds, paused, results, retrying, sides, s
 from sdks import SYSTEM, done, drained
 
 import cachewrap
-from cachewrap import _call, _drivers, _hold, _keepalive, _lease, _outcome, _prepare, _record, _resend, _store
+from cachewrap import _call, _drivers, _guard, _hold, _keepalive, _lease, _outcome, _prepare, _record, _resend, _store
 from cachewrap._gate import Gate
 from cachewrap._seams.stainless import Stainless
 
@@ -377,7 +377,7 @@ def test_w1_a_follower_that_is_cancelled_disturbs_nobody(fake, caller):
 @pytest.mark.parametrize(
     ("api", "status", "message"),
     [(MESSAGES, 429, "Slow down"), (MESSAGES, 400, "Refused"), (BINDING, 400, "Invalid signature in thinking block")],
-    ids=["passed on", "resent", "in other layouts"],
+    ids=["passed on", "resent", "bound reasoning"],
 )
 @kinds
 def test_an_error_is_not_chained_to_ours_and_keeps_no_frame_alive(fake, caller, api, status, message, stream):
@@ -494,7 +494,7 @@ def test_c5_a_fault_in_watching_a_stream_loses_no_event(fake, pair, monkeypatch,
     assert len(seen) == 1
 
 
-@pytest.mark.parametrize(("name", "status"), [("_may_be_our_doing", 400), ("_bar", 200)])
+@pytest.mark.parametrize(("name", "status"), [("may_be_our_doing", 400), ("_blame", 200)])
 def test_a9_a_fault_in_resending_changes_nothing_else(fake, caller, monkeypatch, name, status):
     client = caller(MESSAGES)
     monkeypatch.setattr(_resend, name, lambda *_: 1 / 0)
@@ -523,3 +523,49 @@ def test_a_request_past_the_stated_size_is_passed_on_unplanned(
         api.open(client.client, api.request(system, turns))
     assert fake.requests[0].body == fake.requests[1].body
     assert [(stats.input_tokens, stats.changes) for stats in seen] == [(fake.requests[1].input_tokens, ())]
+
+
+def test_warnings_go_on_after_any_number_of_them(fake):
+    with pytest.warns(cachewrap.CacheWarning) as caught:
+        for topic in range(2 * _guard.MOST_REMEMBERED):
+            _guard.warn_once(topic, "Something.")
+        MESSAGES.ask(MESSAGES.client(fake, on_call=lambda _: 1 / 0))
+    assert "hook failed" in str(caught[-1].message)
+
+
+def test_the_price_list_is_loaded_before_any_call():
+    script = "import sys, openai, cachewrap; cachewrap.wrap(openai.OpenAI(api_key='key')); sys.modules['genai_prices']"
+    subprocess.run([sys.executable, "-c", script], timeout=2 * PATIENCE, check=True)
+
+
+def test_a_hold_lets_other_greenlets_run_when_gevent_patches_after_the_import(fake):
+    pytest.importorskip("gevent")
+    script = f"""if True:
+        import cachewrap
+        cachewrap.wrap
+        from gevent import monkey, pool
+        monkey.patch_all()
+        import anthropic
+        client = anthropic.Anthropic(api_key="key", base_url="{fake.url}")
+        cachewrap.wrap(client, provider="anthropic", hold=60)
+        request = dict(model="claude-opus-5", max_tokens=99, system="A rule. " * 900)
+        def ask(n):
+            turns = [dict(role="user", content=str(n))]
+            list(client.messages.create(**request, messages=turns, stream=True))
+        pool.Pool().map(ask, range(4))
+    """
+    fake.first_token_delay = 0.2
+    subprocess.run([sys.executable, "-c", script], timeout=PATIENCE, check=True)
+    assert (len(fake.requests), len(fake.writers)) == (4, 1)
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_unwrap_leaves_nothing_on_a_gemini_client(fake, used):
+    client = fake.client("gemini")
+    parts = (client, client.aio, client.models, client.aio.models, client._api_client)
+    before = [dict(vars(part)) for part in parts]
+    cachewrap.wrap(client)
+    if used:
+        client.interactions.create(model=GEMINI.model, input="Hello.")
+    cachewrap.unwrap(client)
+    assert [vars(part) for part in parts] == before

@@ -218,3 +218,13 @@ def test_w3_it_never_keeps_the_process_alive(fake):
     """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=2 * PATIENCE, check=False)
     assert (ended.returncode, ended.stderr, len(fake.requests)) == (0, b"", 2)
+
+
+def test_one_budget_covers_a_prefix_however_many_keep_it_alive(fake, caller, idle):
+    client = caller(MESSAGES, ttl="5m").client
+    kept = [cachewrap.prewarm(client, keep_alive=True, **MESSAGES.request(SYSTEM, ())) for _ in range(4)]
+    idle(90)
+    pings = fake.requests[4:]
+    assert 0.9 * 5000 * 1.15 < sum(ping.bill for ping in pings) <= 5000 * 1.15
+    for one in kept:
+        one.close()

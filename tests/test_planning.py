@@ -284,9 +284,17 @@ def test_e7_a_gateway_that_writes_and_never_reads_stops_being_marked(fake, wait)
             MESSAGES.ask(client, HANDBOOK)
             wait(5)
     assert (len(caught), marker_count(fake.requests[-1])) == (1, 0)
-    wait(3600)
+    wait(60)
     MESSAGES.ask(client, HANDBOOK)
     assert marker_count(fake.requests[-1]) > 0
+
+
+def test_one_flush_of_the_providers_cache_stops_nothing(fake):
+    client = MESSAGES.client(fake)
+    for turn in range(3):
+        fake.advance(4000 * (turn == 1))
+        last = [MESSAGES.ask(client, None, chat(3, seed, tokens=1500)[turn]) for seed in range(10)]
+    assert [stats.read_tokens for stats in last] == [4500] * 10
 
 
 def test_a_store_too_small_for_the_traffic_stays_bounded_and_costs_no_more_than_fixed_markers(fake, wait):

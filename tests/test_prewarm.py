@@ -77,7 +77,7 @@ def test_claude_on_bedrock_is_asked_for_one_token(fake):
         (RESPONSES, {"model": "gpt-4.1"}, {"max_output_tokens": 16, "store": False}),
         (CHAT, {"response_format": Answer, "n": 3}, {"max_completion_tokens": 16, "n": None}),
         (CHAT, {"store": True, "metadata": {"a": "b"}}, {"store": None, "metadata": None}),
-        (CHAT, {"model": "deepseek-flash"}, {"max_tokens": 1, "max_completion_tokens": None}),
+        (CHAT, {"model": "deepseek-flash"}, {"max_tokens": 16, "max_completion_tokens": None}),
     ],
 )
 def test_openai_is_sent_the_smallest_request_that_leaves_no_trace(fake, api, extra, sent):

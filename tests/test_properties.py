@@ -111,12 +111,14 @@ def test_generated_traffic_keeps_the_promises(fake, wait, api, seed):
         "\n \t" * 70_000,
         "<" * 200_000,
         "a1\n```\n" * 30_000,
+        "<" + "ACGT" * 50_000,
+        "\nCurrent time: 10:00" * 10_000,
     ],
-    ids=["digits", "newlines", "open tags", "labels", "blanks", "brackets", "fences"],
+    ids=["digits", "newlines", "open tags", "labels", "blanks", "brackets", "fences", "one word", "clocks"],
 )
 @on(BINDING)
 def test_prompts_made_to_strain_our_patterns_go_through_unchanged(fake, api, text):
-    client = api.client(fake)
+    client = api.client(fake, replays_thinking=False)
     for number in range(3):
         system = f"Start.\n{text}\nend {'x' * number}"
         api.ask(client, system)

@@ -15,11 +15,12 @@ from pathlib import Path
 
 import bursts
 import pytest
-from apis import ALL, MESSAGES, on, prose
+from apis import ALL, MESSAGES, clock, on, prose
 from bursts import PATIENCE, Caller, kinds, paused, results, sides, stays, until, warns_once
 from sdks import SYSTEM, drained
 
-from cachewrap import _errands, _redis
+import cachewrap
+from cachewrap import _errands, _keepalive, _redis
 
 redis = pytest.importorskip("redis")
 pytestmark = [
@@ -75,6 +76,7 @@ class Server:
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setattr(_errands, "TIMEOUT", PATIENCE)
+    monkeypatch.setattr(_errands, "SLOW", PATIENCE)
     server = Server(tmp_path)
     yield server
     server.kill()
@@ -108,7 +110,7 @@ def exit_codes(processes):
 @on(*ALL)
 def test_a_new_worker_knows_its_route(server, caller, api):
     def ask(minute):
-        return caller(api, store=server.new_worker()).ask(minute, system=f"Time: 09:{minute:02}\n\n{SYSTEM}")
+        return caller(api, store=server.new_worker()).ask(minute, system=f"{clock()}\n\n{SYSTEM}")
 
     ask(1), ask(2)
     assert ask(3).read_tokens >= 4096
@@ -321,3 +323,34 @@ def test_garbage_in_every_key_is_survived_and_replaced(server, caller, garbage):
 def test_valkey_urls_are_taken(server, caller):
     caller(MESSAGES, store=server.url.replace("redis", "valkey")).ask()
     assert server.keys("visit:*")
+
+
+def test_a_store_that_stays_slow_is_not_waited_for(server, caller, monkeypatch):
+    monkeypatch.setattr(_errands, "RETRY_AFTER", 4 * PATIENCE)
+    monkeypatch.setattr(_errands, "SLOW", 0)
+    client = caller(MESSAGES, store=server.new_worker())
+    with warns_once("slow answers"):
+        client.ask(0), client.ask(1)
+    before = server.scripts_run()
+    assert (client.ask(2).read_tokens, server.scripts_run()) == (5000, before)
+
+
+def test_work_that_waits_for_redis_is_bounded():
+    errands, release, ran = _errands.Errands(max_bytes=100_000), threading.Event(), []
+    for _ in range(500):
+        errands.start(lambda: ran.append(release.wait(PATIENCE)), weight=9000)
+    release.set()
+    errands._pool.shutdown()
+    assert len(ran) == 10
+
+
+def test_workers_share_one_budget_of_pings(fake, server, caller, wait, monkeypatch):
+    monkeypatch.setattr(_keepalive, "LOOK_EVERY", 0.005)
+    clients = [caller(MESSAGES, store=server.new_worker(), ttl="5m").client for _ in range(3)]
+    kept = [cachewrap.prewarm(client, keep_alive=True, **MESSAGES.request(SYSTEM, ())) for client in clients]
+    for pings in range(1, 4):
+        wait(280)
+        fake.arrived(3 + pings)
+        stays(lambda: len(fake.requests) == 3 + pings)  # noqa: B023
+    for one in kept:
+        one.close()

@@ -1,9 +1,12 @@
 """Nothing that we add is refused. The fake provider refuses what the real ones do, so a lone 200 is the proof."""
 
+import contextlib
+import warnings
+
 import anthropic
 import openai
 import pytest
-from apis import CHAT, CONVERSE, GATEWAY, MARKING, MESSAGES, RESPONSES, on, prose
+from apis import CHAT, CONVERSE, GATEWAY, MARKING, MESSAGES, RESPONSES, Api, on, prose
 from botocore.exceptions import ClientError
 from sdks import SYSTEM, both, done, drained, markers, wrapped
 
@@ -162,7 +165,7 @@ def test_a9_a_model_that_takes_no_points_gets_none(fake, model):
 @pytest.mark.parametrize("stream", [False, True])
 @on(*MARKING)
 @both
-async def test_a9_a_refused_marker_is_dropped_and_not_tried_for_an_hour(fake, wait, api, stream, is_async):
+async def test_a9_a_marker_that_keeps_being_refused_is_left_out_for_a_while(fake, wait, api, stream, is_async):
     fake.fail(403 if api is CONVERSE else 400, "Your request did not allow prompt caching.", None, when=markers)
     async with wrapped(fake, api.kind, is_async, provider=api.provider) as client:
 
@@ -173,16 +176,25 @@ async def test_a9_a_refused_marker_is_dropped_and_not_tried_for_an_hour(fake, wa
 
         with pytest.warns(cachewrap.CacheWarning, match="refused") as warned:
             assert (await ask()).changes == ()
+            for _ in range(3):
+                await ask()
+            wait(61)
             await ask()
-            wait(3601)
-            await ask()
-    assert [request.status == 200 for request in fake.requests] == [False, True, True, False, True]
+    assert [request.status == 200 for request in fake.requests] == [False, True] * 3 + [True, False, True]
     assert sum(warning.category is cachewrap.CacheWarning for warning in warned) == 1
 
 
 @pytest.mark.parametrize(
     ("status", "message", "sent"),
-    [(429, "Slow down", 1), (500, "Oops", 1), (403, "No access", 1), (400, "Prompt is too long", 1), (400, "Bad", 2)],
+    [
+        (429, "Slow down", 1),
+        (500, "Oops", 1),
+        (403, "No access", 1),
+        (400, "Prompt is too long", 1),
+        (400, "Bad", 2),
+        (400, "Your prompt was flagged by our usage policy", 1),
+        (400, "The safety system refused a cached prompt", 1),
+    ],
 )
 @on(MESSAGES, CHAT, CONVERSE)
 def test_a9_the_providers_own_errors_pass_and_teach_nothing(fake, api, status, message, sent):
@@ -239,6 +251,45 @@ def test_a11_a_refused_key_is_dropped(fake):
     fake.fail(422, "Extra inputs are not permitted", None, when=lambda body: "prompt_cache_key" in body)
     client, request = CHAT.client(fake), CHAT.request(SYSTEM, model="gpt-4.1")
     with pytest.warns(cachewrap.CacheWarning, match="refused"):
-        CHAT.call(client, request)
-    CHAT.call(client, request)
-    assert [received.body for received in fake.requests[1:]] == [request, request]
+        for _ in range(4):
+            CHAT.call(client, request)
+    assert [received.body for received in fake.requests[5:]] == [request, request]
+
+
+@on(*MARKING)
+def test_passing_refusals_stop_nothing(fake, api):
+    client = api.client(fake)
+    with pytest.warns(cachewrap.CacheWarning, match="refused"):
+        for _ in range(5):
+            fake.fail(400, "Unable to download the file.")
+            api.ask(client, SYSTEM)
+            assert any(change.startswith("marked") for change in api.ask(client, SYSTEM).changes)
+
+
+def test_refusals_of_one_kind_of_prompt_leave_the_others_marked(fake):
+    client = MESSAGES.client(fake)
+    fake.fail(400, "No cache_control here", None, when=lambda body: markers(body) and "Odd" in str(body))
+    with pytest.warns(cachewrap.CacheWarning, match="refused"):
+        changes = [MESSAGES.ask(client, system).changes for system in [f"Odd. {prose(2000, 1)}"] * 4 + [SYSTEM]]
+    assert [request.status for request in fake.requests] == [400, 200] * 3 + [200, 200]
+    assert list(map(bool, changes)) == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize(
+    ("api", "field"), [(Api("chat", "openai", "llama", "vllm"), "cache_salt"), (CHAT, "prompt_cache_key")]
+)
+def test_a_scope_is_on_every_request_whatever_is_refused(fake, api, field):
+    warnings.filterwarnings("ignore", ".*refused a")
+    client = api.client(fake, scope="tenant")
+    fake.fail(400, "Bad", times=9)
+    for request in [api.request(SYSTEM)] * 12 + [api.request(SYSTEM) | {"messages": [{"role": "user", "content": 7}]}]:
+        with contextlib.suppress(openai.BadRequestError):
+            api.open(client, request)
+    assert len({request.body[field] for request in fake.requests}) == 1
+
+
+def test_what_code_execution_called_is_never_marked(fake):
+    request = MESSAGES.request(SYSTEM)
+    by_code = CALL["content"][0] | {"caller": {"type": "code_execution_20260120", "tool_id": "s1"}}
+    request["messages"] += [CALL | {"content": [by_code]}, result(text(prose(500)))]
+    assert list(accepted(fake, MESSAGES, request)) == ["messages.0.content.0", "system.0"]

@@ -119,7 +119,8 @@ def test_e6_a_cache_never_stands_in_for_other_content(fake, storing, difference)
 
     ask(0), ask(1)
     ask(2, **{"role": "model"} if difference == "a role" else {"data": data[:10] + b"?" + data[11:]})
-    assert sent(fake) == ["plain", "create", "cached", "plain"]
+    assert sent(fake)[:3] == ["plain", "create", "cached"]
+    assert fake.requests[-1].body.get("cachedContent") != fake.requests[2].body["cachedContent"]
 
 
 def test_a12_the_callers_own_cache_is_left_alone(fake, storing):

@@ -27,34 +27,27 @@ def breaks(text: str) -> list[int]:
     return [stop for start, stop in pairwise([0, *offsets]) if not text[start:stop].isspace()]
 
 
-def opening_rows(draft: Draft) -> list[int]:
-    """The system prompt and the first message."""
-    return list(range(SYSTEM, min(draft.head_rows + 1, len(draft.rows))))
-
-
 def cuttable(draft: Draft, rules: Rules, rows: list[int]) -> list[Text]:
     dialect = draft.dialect
     return [
         (row, part, text)
         for row, part, text in draft.texts(rows)
         if len(text) > WORTH_A_CUT
-        and (rules.caching != "markers" or dialect.markable(draft.rows[row], dialect.text(text), rules))
+        and (rules.caching != "markers" or dialect.markable(draft.rows, row, dialect.text(text), rules))
     ]
 
 
-def rows_to_search(
-    draft: Draft, rules: Rules, route: Route, system_is_familiar: bool, is_follow_up: Callable[[], bool]
-) -> list[int]:
+def rows_to_search(draft: Draft, rules: Rules, route: Route, is_follow_up: Callable[[], bool]) -> list[int]:
     """The rows that may hold a new stable start, and those in which one was found before.
 
     A row stays cut when later turns follow it, or the conversation would lose its own prefix.
     """
     first, last = draft.head_rows, len(draft.rows) - 1
-    rows = set() if system_is_familiar else set(range(SYSTEM, first))
+    rows = set(range(SYSTEM, first))
     if route.cuts:
         rows.update(int(name.partition(":")[0]) for name in route.cuts)
     # The first message, and a last one that may be a question after examples.
-    turns = [] if first > last else [first] if rules.binds_thinking or not draft.is_users_own(last) else [first, last]
+    turns = [] if first > last else [first] if not draft.is_users_own(last) else [first, last]
     if cuttable(draft, rules, turns) and not is_follow_up():
         rows.update(turns)
     return sorted(row for row in rows if row <= min(first, last) or (row <= last and draft.is_users_own(row)))

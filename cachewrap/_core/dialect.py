@@ -4,14 +4,15 @@ A dialect presents a request as *rows*: the tools, the system prompt, then one r
 string or a list of *parts*. The defaults here fit a format of typed parts; each dialect states where it differs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from .rules import Rules
 
 Json = dict[str, Any]
 Content = str | Sequence[Any]
+Repeats = Literal["prompt", "prompt and markers"] | None
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
 
 
@@ -77,6 +78,10 @@ def without(body: Json, *names: str) -> Json:
     return {name: value for name, value in body.items() if name not in names}
 
 
+def only(body: Json, names: Container[str]) -> Json:
+    return {name: value for name, value in body.items() if name in names}
+
+
 class Dialect:
     name: ClassVar[str]
     keys: ClassVar[tuple[str, str, str]] = ("tools", "system", "messages")
@@ -95,6 +100,8 @@ class Dialect:
     """A string and a one-part list are different prefixes, so a markable row must always be a list."""
     announces_end: ClassVar[bool] = False
     """A whole stream ends in an event for which `is_last` holds."""
+    prefix_fields: ClassVar[frozenset[str]] = frozenset()
+    """The fields that make up a prefix, or decide where and on what terms it is processed. A warm-up has no others."""
 
     # Requests
 
@@ -134,16 +141,15 @@ class Dialect:
             return self.keys[row] + ("" if part is None else f"[{part}]")
         return f"{self.keys[2]}[{row - FIRST_MESSAGE}]" + ("" if part is None else f".{self.content}[{part}]")
 
-    def is_signed(self, part: Any) -> bool:
-        """Whether this is thinking that some models bind to its prefix."""
+    def is_reasoning(self, part: Any) -> bool:
         return False
 
-    def drops_stale_thinking(self, body: Json) -> bool:
+    def thinking_is_off(self, body: Json) -> bool:
         return False
 
-    def must_repeat(self, body: Json) -> bool:
-        """Whether this is a retry that the provider takes only if its prompt is the one that was first sent."""
-        return False
+    def repeats(self, body: Json, betas: str) -> Repeats:
+        """What a later request may have to repeat of this one, or this one of an earlier one."""
+        return None
 
     def previous(self, body: Json) -> str | None:
         """The id of the stored history that this request continues."""
@@ -164,12 +170,9 @@ class Dialect:
         """The request with its system prompt in a form that can carry a marker."""
         return body
 
-    def late_row(self, source: Json, text: str) -> Json:
-        return {"role": source["role"], self.content: text}
-
     # Markers
 
-    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         return self.kind(part) in self.markable_kinds and bool(str(part.get("text", "x")).strip())
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
@@ -207,7 +210,12 @@ class Dialect:
     # Extras
 
     def warm_up(self, body: Json, rules: Rules) -> Json:
-        """The same prefix with as little output as the API allows."""
+        """The same prefix with as little output as the API allows, and nothing that belongs to one call."""
+        needed = self.prefix_fields | rules.reset_paths.keys() | {rules.affinity_field, rules.scope_field}
+        return self.capped(only(body, needed), body, rules)
+
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
+        """The prefix, which was taken from this body, as a request for the least output."""
         raise NotImplementedError
 
     def warms_cheaply(self, body: Json) -> bool:
@@ -239,6 +247,10 @@ class Dialect:
     def is_output(self, event: Any) -> bool:
         """Whether this event shows that the prompt has been processed."""
         return True
+
+    def shows_reasoning(self, event: Any) -> bool:
+        """Whether a response or an event holds reasoning."""
+        return False
 
     def is_last(self, event: Any) -> bool:
         return False

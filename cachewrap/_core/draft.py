@@ -17,14 +17,14 @@ class Draft:
         if not _READABLE.issuperset(map(type, self.contents)):
             raise TypeError("some content is neither text nor a list")  # reading an iterator would use it up
         self.edited: set[int] = set()
-        self.late: tuple[int, Json] | None = None
-        """A message to insert ahead of this row. Like `rider`, it lies outside the prefix that is planned."""
+        self.late: tuple[Json, ...] = ()
+        """Messages to append. Like `rider`, they lie outside the prefix that is planned."""
         self.rider: Json | None = None
         """A part to append to the last row."""
         self.joints: tuple[tuple[int, int], ...] = ()
         """Where text that is known to be stable ends: a row, and how many parts from its start."""
-        self.layout: tuple[Any, ...] = ()
-        """The layout whose moves have been carried out here."""
+        self.stable: tuple[tuple[int, int, int], ...] = ()
+        """Where to cut ahead of changing text that is last already: a row, a part and an offset."""
 
         self.head_rows = FIRST_MESSAGE
         while self.head_rows < len(rows) and dialect.role(rows[self.head_rows]) == "system":
@@ -80,12 +80,9 @@ class Draft:
             start -= 1
         return range(start, stop)
 
-    def first_signed(self, rows: range | None = None) -> int | None:
-        """The first of these rows, or of all, that holds signed thinking."""
-        for row in range(self.head_rows, len(self.rows)) if rows is None else rows:
-            if not isinstance(content := self.contents[row], str) and any(map(self.dialect.is_signed, content)):
-                return row
-        return None
+    def holds_reasoning(self, rows: range) -> bool:
+        contents = (self.contents[row] for row in rows)
+        return any(any(map(self.dialect.is_reasoning, parts)) for parts in contents if not isinstance(parts, str))
 
     def body(self, keep_strings: bool) -> Json:
         """The edited request, or the given one itself if nothing was edited.
@@ -103,8 +100,7 @@ class Draft:
             else:
                 rows[row] = dialect.with_parts(rows[row], content)
         if self.late or (touched and touched[0] >= FIRST_MESSAGE):
-            if self.late:
-                rows.insert(*self.late)
+            rows += self.late
             for row in touched:
                 if row >= FIRST_MESSAGE and not self.contents[row]:  # all of its text has moved
                     del rows[row]

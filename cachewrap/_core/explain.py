@@ -1,6 +1,7 @@
 """Says why a call read less than it could have. The provider's counters decide whether it did; digests say where."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .._stats import Miss, Reason
@@ -8,8 +9,8 @@ from .blocks import common_length
 from .dialect import SYSTEM, TOOLS, Usage
 from .draft import Draft
 from .evidence import differs_only_in_order, fingerprint, line_digests, lines_of
-from .layout import Span
 from .memory import Visit
+from .movable import Movable
 from .plan import Plan
 from .trail import Trail, shared
 
@@ -62,7 +63,10 @@ def with_diagnosis(found: Miss, verdict: str) -> Miss:
 
 
 class Explainer:
-    def __init__(self, given: Draft, trail: Trail, plan: Plan, visit: Visit, usage: Usage) -> None:
+    def __init__(
+        self, given: Draft, trail: Trail, plan: Plan, visit: Visit, usage: Usage, moved: Sequence[Movable]
+    ) -> None:
+        self.moved = moved
         self.given, self.trail, self.plan, self.visit, self.usage = given, trail, plan, visit, usage
         self.prompt, self.rules = trail.prompt, trail.prompt.rules
         self.read, self.per_byte = usage.read or 0, (usage.total or 0) / (self.prompt.sizes[-1] or 1)
@@ -154,21 +158,13 @@ class Explainer:
         found = miss(reason, f"{place} {what}", tokens, place)
         return found if visit.texts is None else self._with_text(found, earlier, position, line)
 
-    def _changed_span(self, earlier: Visit) -> Span | None:
-        """The first line that differs, if the two system prompts differ only in lines that could move."""
-        ours, theirs = self.visit.system, earlier.system
-        if ours[:1] != theirs[:1] or not self.prompt.draft.edited or self.prompt.draft.rows is not self.given.rows:
+    def _changed_span(self, earlier: Visit) -> Movable | None:
+        """The first line that was to move and that differs from the earlier request's."""
+        if self.prompt.draft.rows is not self.given.rows:
             return None
-        return next(
-            (
-                Span(*span)
-                for span, other in zip(ours[1:], theirs[1:], strict=True)
-                if Span(*span).value != Span(*other).value
-            ),
-            None,
-        )
+        return next((one for one in self.moved if earlier.values.get(one.key, one.value) != one.value), None)
 
-    def _line_change(self, span: Span, position: int, tokens: float) -> Miss:
+    def _line_change(self, span: Movable, position: int, tokens: float) -> Miss:
         place = span.place(self.given)
         fix = "cachewrap has seen that and now moves it, so later calls will hit."
         if position == self.prompt.head_end and self.trail.situation == "sticks":

@@ -1,7 +1,7 @@
 """What has been learned about traffic: digests and counts only, in types that JSON can carry to a shared store."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeVar
+from typing import ClassVar, Literal, Self, TypeVar
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -9,6 +9,9 @@ from .odds import Table
 from .rules import HOUR
 
 Value = TypeVar("Value")
+Feature = Literal["edits", "additions", "writes", "holds", "warm-ups"]
+FIRST_PAUSE = 60
+"""The seconds for which a feature is suspended. They double with each further failure."""
 
 
 def route_key(endpoint: int, kind: int) -> int:
@@ -29,6 +32,21 @@ class Habits:
     calls: int = 0
     returns: Table = field(default_factory=dict)
     pauses: Table = field(default_factory=dict)
+    failures: dict[str, list[float]] = field(default_factory=dict)
+    """For each feature that has lately failed: how many times in a row, and when it last did."""
+
+    patience: ClassVar[int]
+    """The failures in a row that suspend a feature."""
+
+    def fail(self, feature: Feature, since: float, now: float) -> None:
+        """`since` is when the attempt began. Attempts that overlap may have met the same event, so they count once."""
+        count, last = self.failures.get(feature, (0, 0.0))
+        if since >= last:
+            self.failures[feature] = [count + 1, now]
+
+    def suspends(self, feature: Feature, now: float) -> bool:
+        count, last = self.failures.get(feature, (0, 0.0))
+        return count >= self.patience and now - last < min(FIRST_PAUSE * 2 ** min(count - self.patience, 10), HOUR)
 
     @property
     def weight(self) -> int:
@@ -41,7 +59,7 @@ class Habits:
             return
         for spec in fields(self):
             mine, theirs = getattr(self, spec.name), getattr(other, spec.name)
-            if isinstance(mine, dict):
+            if isinstance(mine, dict) and spec.name != "failures":
                 theirs = dict(list((mine | theirs).items())[-max(len(mine), len(theirs), 16) :])
             setattr(self, spec.name, (mine or theirs) if isinstance(mine, bool) else theirs)
 
@@ -58,13 +76,8 @@ class Endpoint(Habits):
     needs_output: bool = False
     """A warm-up that generates nothing was refused."""
     continued_by_id: bool = False
-    barred_level: int = 0
-    barred_until: float = 0.0
-    unread_writes: int = 0
-    """Calls in a row that wrote again what they should have read."""
 
-    def bar(self, level: int, now: float) -> None:
-        self.barred_level, self.barred_until = level, now + HOUR
+    patience = 6
 
 
 @dataclass
@@ -72,19 +85,16 @@ class Route(Habits):
     """One kind of prompt at an endpoint."""
 
     tool_orders: dict[str, list[int]] = field(default_factory=dict)
-    systems: dict[str, list[Any]] = field(default_factory=dict)
-    """For recent system prompts, a digest of all but their movable lines, and those lines."""
+    clocks: dict[str, list[float]] = field(default_factory=dict)
+    """For each line that may be a clock, the time that it last showed, and the real time then."""
     moving: dict[str, bool] = field(default_factory=dict)
-    """The shapes of lines seen to change, and whether they do so within a conversation."""
+    """The places seen to change, and whether they do so within a conversation."""
     paragraphs: dict[str, list[int]] = field(default_factory=dict)
     cuts: dict[str, int] = field(default_factory=dict)
     """The row, digest and length of each stable start of a text that goes on differently."""
-    shuffles_tools: bool = False
-    rewrites: bool = False
-    """Some conversation here is in a layout of ours, which it must keep."""
-    last_tools: int = 0
-    """A digest of the last tools that were in their cached order."""
     replays_thinking: bool = False
+    safe_turns: int = 0
+    """The evidence that editing a prompt here loses no reasoning."""
     unseen: float = 0.0
     """The share of follow-up requests whose previous turn went through another worker."""
     strays: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
@@ -94,7 +104,9 @@ class Route(Habits):
     lost_tokens: float = 0
     costly_misses: float = 0
 
+    patience = 3
+
     @property
     def weight(self) -> int:
         digests = sum(map(len, self.paragraphs.values())) + sum(map(len, self.tool_orders.values()))
-        return super().weight + 40 * digests + 600 * len(self.systems) + 150 * (len(self.moving) + len(self.cuts))
+        return super().weight + 40 * digests + 150 * (len(self.clocks) + len(self.moving) + len(self.cuts))

@@ -3,7 +3,7 @@
 from array import array
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .habits import Habits
 
@@ -33,11 +33,21 @@ class Visit:
     settings: dict[str, int]
     stretches: list[Stretch]
     entries: list[Entry]
-    system: list[Any]
-    layout: tuple[Any, ...]
+    head: int
+    """A digest of the tools and system text as the caller gave them."""
+    reply: int
+    """A digest of the last reply in the history."""
+    values: dict[str, int]
+    """A digest of each run of lines that could move, by its place."""
+    moved: int
+    edited: bool
     affinity: int = 0
     ready: float | None = None
     """When the provider had processed the prompt."""
+    reasoned: bool = False
+    """The answer held reasoning."""
+    pings: int = 0
+    """The keep-alive requests that have renewed its entries."""
 
     # These stay in this process.
     response_id: str | None = None
@@ -79,7 +89,10 @@ class Memory:
 
     def add_shared(self, visit: Visit) -> None:
         """Adds another worker's visit under the landmarks where it is the latest."""
-        if visit.name not in self._items:
+        if isinstance(known := self._items.get(visit.name, (None,))[0], Visit):
+            if visit.pings > known.pings:
+                known.pings, known.entries = visit.pings, visit.entries
+        else:
             newer = [key for key in visit.landmarks if key not in self.index or self.index[key].time < visit.time]
             self.index.update(dict.fromkeys(newer, visit))
             self._keep(visit.name, visit)

@@ -61,6 +61,14 @@ class Planner:
             return self.leave()
         return self._settle({position: lifetime}, False)
 
+    def fixed(self, lifetime: int) -> Plan:
+        """Markers that depend on the request alone, and stay the same when a partial answer is appended to it."""
+        prompt = self.prompt
+        stop = prompt.reply_start if prompt.reply_end == prompt.end else prompt.end
+        previous = prompt.draft.reply_before(prompt.row_of(stop)) if stop else range(0)
+        wishes = [stop, prompt.head_end, prompt.starts[previous.start] if previous else 0]
+        return self._place(dict.fromkeys(wishes, lifetime), False, whatever_the_size=True)
+
     def warm(self, stop: int, lifetime: int) -> Plan:
         """Writes up to this position and no further."""
         prompt = self.prompt
@@ -123,14 +131,15 @@ class Planner:
             row -= 1
         return prompt.starts[row + 1]
 
-    def _place(self, wishes: dict[int, int], implicit: bool) -> Plan:
+    def _place(self, wishes: dict[int, int], implicit: bool, whatever_the_size: bool = False) -> Plan:
         """Grants the wishes in order, as far as the slots and the caller's own markers allow."""
         prompt, rules = self.prompt, self.rules
         taken = {0, *dict(prompt.marks), self._implicit_position() if implicit else 0}
         free = rules.slots - len(prompt.marks) - implicit if rules.caching == "markers" else 0
         markers: dict[int, int] = {}
         for wish, lifetime in wishes.items():
-            if len(markers) < free and self.may_be_cached(wish) and (position := prompt.markable_at(wish)) not in taken:
+            is_worth_it = len(markers) < free and (whatever_the_size or self.may_be_cached(wish))
+            if is_worth_it and (position := prompt.markable_at(wish)) not in taken:
                 markers.setdefault(position, lifetime)
         if prompt.marks and not rules.implicit_marker:
             markers = _in_falling_order(markers, prompt)

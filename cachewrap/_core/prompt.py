@@ -86,7 +86,7 @@ class Prompt:
         while position:
             row, last, parts = self.locate(position)
             for index in range(last, -1, -1):
-                if draft.dialect.markable(draft.rows[row], parts[index], self.rules):
+                if draft.dialect.markable(draft.rows, row, parts[index], self.rules):
                     return position, row, index
                 position -= row != TOOLS and self._is_block(parts[index])
             position = self.starts[row]

@@ -29,7 +29,9 @@ class Rules:
     late_system: bool = False
     """A system message may follow the conversation."""
     binds_thinking: bool = False
-    """Signed thinking is refused unless everything before it is as it was sent."""
+    """Reasoning that is sent back is refused, or dropped, unless everything before it is as it was sent."""
+    continues: bool = False
+    """Any answer may pause, and then goes on only for a request that repeats the prompt."""
     resets: dict[str, str] = field(default_factory=dict)
     """Each setting that is part of a prefix's identity, and the first section that a change of it loses."""
     zero_output: bool = False

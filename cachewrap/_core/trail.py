@@ -11,7 +11,6 @@ from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from .layout import Layout
 from .memory import Entry, Memory, Stretch, Visit
 from .prompt import Prompt
 
@@ -52,7 +51,9 @@ def shared(prompt: Prompt, visit: Visit) -> int:
 
 
 class Trail:
-    def __init__(self, prompt: Prompt, memory: Memory, keys: list[int], ending: Callable[[], int], now: float) -> None:
+    def __init__(
+        self, prompt: Prompt, memory: Memory, keys: list[int], ending: Callable[[], int], now: float, moved: int = 0
+    ) -> None:
         """`ending` gives the echo of the conversation's previous request."""
         self.prompt, self.now = prompt, now
         self.visitors: list[tuple[Visit, int, int]] = []
@@ -68,13 +69,13 @@ class Trail:
         self.previous: Visit | None = None
         """The same conversation's last request, if this one does not simply extend it."""
         self.dropped = 0
-        self.situation = self._situation(ending, memory)
+        self.situation = self._situation(ending, memory, moved)
 
         self.entries: list[Entry] = []
         self.lapsed: list[Entry] = []
         self._inherit_entries()
 
-    def _situation(self, ending: Callable[[], int], memory: Memory) -> str:
+    def _situation(self, ending: Callable[[], int], memory: Memory, moved: int) -> str:
         prompt, match, parent = self.prompt, self.match, self.parent
         if match >= prompt.reply_start:
             extends = match < prompt.reply_end or (parent and prompt.reply_end and parent.end == match < prompt.end)
@@ -89,8 +90,7 @@ class Trail:
         if echoed is None:
             return "strays"  # its previous turn went through another worker, or has been forgotten
         self.previous, self.dropped = echoed, max(echoed.end - match, 0)
-        has_moved = Layout(*echoed.layout).moved != Layout(*draft.layout).moved
-        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings or has_moved:
+        if echoed.keys[0] != prompt.keys[0] or echoed.settings != prompt.settings or echoed.moved != moved:
             return "restarts"
         return "advances" if match > echoed.match else "sticks" if match == echoed.match else "restarts"
 

@@ -1,13 +1,15 @@
 """Bedrock's Converse format, which is also the body that Nova takes through InvokeModel."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from .._core.dialect import TOOLS, Content, Dialect, Json, Usage, dig
+from .._core.dialect import TOOLS, Content, Dialect, Json, Repeats, Usage, dig, only
 from .._core.rules import Rules
-from .messages import MESSAGES, drops_stale_thinking, smallest_output
+from .messages import MESSAGES, repeats, smallest_output, thinking_is_off
 from .openai import CHAT
 
 _METRICS = "amazon-bedrock-invocationMetrics"
+_MODEL_FIELDS = "additionalModelRequestFields"
 _TOOL_KINDS = ("toolSpec", "toolUse", "toolResult")
 
 
@@ -19,6 +21,10 @@ class Converse(Dialect):
     markable_kinds = frozenset({"text", "image", *_TOOL_KINDS})
     media_kinds = frozenset({"image", "document", "video"})
     announces_end = True
+    prefix_fields = frozenset({
+        *("modelId", "toolConfig", "system", "messages", _MODEL_FIELDS, "outputConfig", "promptVariables"),
+        *("guardrailConfig", "performanceConfig", "serviceTier", "schemaVersion"),
+    })  # fmt: skip
 
     def rows(self, body: Json) -> list[Json]:
         rows = super().rows(body)
@@ -33,14 +39,17 @@ class Converse(Dialect):
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, self.kind(tool), "name"))
 
-    def is_signed(self, part: Json) -> bool:
+    def is_reasoning(self, part: Any) -> bool:
         return "reasoningContent" in part
 
-    def drops_stale_thinking(self, body: Json) -> bool:
-        return drops_stale_thinking(body.get("additionalModelRequestFields"))
+    def thinking_is_off(self, body: Json) -> bool:
+        return thinking_is_off(body.get(_MODEL_FIELDS))
 
-    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
-        return (rules.marks_tools or self.kind(part) not in _TOOL_KINDS) and super().markable(row, part, rules)
+    def repeats(self, body: Json, betas: str) -> Repeats:
+        return repeats(body.get(_MODEL_FIELDS), betas)
+
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        return (rules.marks_tools or self.kind(part) not in _TOOL_KINDS) and super().markable(rows, row, part, rules)
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
         return [part, {"cachePoint": {"type": "default", "ttl": ttl} if ttl else {"type": "default"}}]
@@ -51,12 +60,13 @@ class Converse(Dialect):
         block, ttls = super().unmarked(part)
         return block or None, ttls
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
-        cap = smallest_output(body.get("additionalModelRequestFields"))
-        return body | {"inferenceConfig": body.get("inferenceConfig", {}) | {"maxTokens": cap}}
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
+        if own := prefix.get(_MODEL_FIELDS):
+            prefix = prefix | {_MODEL_FIELDS: only(own, MESSAGES.prefix_fields)}
+        return prefix | {"inferenceConfig": {"maxTokens": smallest_output(own)}}
 
     def warms_cheaply(self, body: Json) -> bool:
-        return smallest_output(body.get("additionalModelRequestFields")) == 1 and "guardrailConfig" not in body
+        return smallest_output(body.get(_MODEL_FIELDS)) == 1 and "guardrailConfig" not in body
 
     def envelope(self, event: Any) -> Any:
         return dig(event, "metadata") or event
@@ -70,6 +80,10 @@ class Converse(Dialect):
             {detail["ttl"]: detail["inputTokens"] for detail in counters.get("cacheDetails") or ()},
         )
 
+    def shows_reasoning(self, event: Any) -> bool:
+        parts = dig(event, "output", "message", "content") or [dig(event, "contentBlockDelta", "delta") or {}]
+        return any(map(self.is_reasoning, parts))
+
     def is_last(self, event: Any) -> bool:
         return "metadata" in event
 
@@ -81,10 +95,10 @@ class Nova(Converse):
         block, point = super().marked(part, ttl)
         return [block | point]
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
         if "max_new_tokens" in body.get("inferenceConfig", {}):
-            return body | {"inferenceConfig": body["inferenceConfig"] | {"max_new_tokens": 1}}
-        return super().warm_up(body, rules)
+            return prefix | {"inferenceConfig": {"max_new_tokens": 1}}
+        return super().capped(prefix, body, rules)
 
 
 class Opaque(Converse):

@@ -24,6 +24,10 @@ class Generate(Dialect):
     text_type = None
     media_kinds = frozenset({"inlineData", "fileData"})
     roles: ClassVar = {"model": "assistant"}
+    prefix_fields = frozenset({
+        *("_url", "_query", "tools", "toolConfig", "systemInstruction", "contents", "cachedContent"),
+        *("safetySettings", "serviceTier", "store"),
+    })  # fmt: skip
 
     def rows(self, body: Json) -> list[Json]:
         rows = super().rows(body)
@@ -48,10 +52,11 @@ class Generate(Dialect):
         )
 
     def previous(self, body: Json) -> str | None:
-        return body.get("cachedContent") or body.get("continuationToken")
+        return body.get("cachedContent")
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
-        return body | {"generationConfig": body.get("generationConfig", {}) | {"maxOutputTokens": 1}}
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
+        settings = without(body.get("generationConfig", {}), "candidateCount")
+        return prefix | {"generationConfig": settings | {"maxOutputTokens": 1}}
 
     def warms_cheaply(self, body: Json) -> bool:
         hosted_tools = any(tool.keys() != {"functionDeclarations"} for tool in body.get("tools") or ())
@@ -70,6 +75,10 @@ class Interactions(Dialect):
     keys = ("tools", "system_instruction", "input")
     string_system = True
     media_kinds = frozenset({"image", "audio", "video", "document"})
+    prefix_fields = frozenset({
+        *("model", "agent", "tools", "system_instruction", "input", "previous_interaction_id", "response_format"),
+        *("service_tier", "api_version", "timeout"),
+    })  # fmt: skip
 
     def rows(self, body: Json) -> list[Json]:
         if any(name in (body.get("extra_body") or ()) for name in self.keys):
@@ -101,9 +110,14 @@ class Interactions(Dialect):
     def previous(self, body: Json) -> str | None:
         return body.get("previous_interaction_id")
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
         settings = dict(body.get("generation_config") or {}) | {"max_output_tokens": 1}
-        return body | {"generation_config": settings, "stream": False, "store": False, "automatic_continuation": False}
+        return prefix | {
+            "generation_config": settings,
+            "stream": False,
+            "store": False,
+            "automatic_continuation": False,
+        }
 
     def warms_cheaply(self, body: Json) -> bool:
         return False

@@ -1,11 +1,14 @@
 """Anthropic's Messages format, on the Claude API, the clouds and Bedrock's InvokeModel."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from .._core.dialect import Dialect, Json, Usage, dig, fields, without
+from .._core.dialect import Dialect, Json, Repeats, Usage, dig, fields
 from .._core.rules import Rules
 
 _MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
+_FALLBACK_BETA = re.compile("fallback-credit|server-side-fallback")
 
 
 def cache_control(part: Json, ttl: str | None) -> list[Json]:
@@ -18,8 +21,19 @@ def smallest_output(settings: Any) -> int:
     return budget + 1
 
 
-def drops_stale_thinking(settings: Any) -> bool:
-    return bool(dig(settings, "thinking", "block_binding", "prefix_mismatch_behavior") == "drop_block")
+def thinking_is_off(settings: Any) -> bool:
+    return bool(dig(settings, "thinking", "type") == "disabled")
+
+
+def repeats(settings: Any, betas: str) -> Repeats:
+    """A refusal carries a fallback credit only under one of these betas."""
+    if dig(settings, "fallback_credit_token") or _FALLBACK_BETA.search(f"{betas} {dig(settings, 'anthropic_beta')}"):
+        return "prompt and markers"
+    return "prompt" if dig(settings, "resumption") else None
+
+
+def _is_called_by_code(part: Any) -> bool:
+    return dig(part, "caller", "type") not in (None, "direct")
 
 
 class Messages(Dialect):
@@ -27,15 +41,20 @@ class Messages(Dialect):
     marker = "cache_control"
     media_kinds = frozenset({"image"})
     announces_end = True
+    prefix_fields = frozenset({
+        *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),
+        *("output_config", "output_format", "context_management", "anthropic_version", "anthropic_beta"),
+        *("inference_geo", "service_tier", "metadata", "provider", "providerOptions"),
+    })  # fmt: skip
 
-    def is_signed(self, part: Json) -> bool:
-        return part.get("type") in ("thinking", "redacted_thinking")
+    def is_reasoning(self, part: Any) -> bool:
+        return dig(part, "type") in ("thinking", "redacted_thinking")
 
-    def drops_stale_thinking(self, body: Json) -> bool:
-        return drops_stale_thinking(body)
+    def thinking_is_off(self, body: Json) -> bool:
+        return thinking_is_off(body)
 
-    def must_repeat(self, body: Json) -> bool:
-        return bool(body.get("fallback_credit_token"))
+    def repeats(self, body: Json, betas: str) -> Repeats:
+        return repeats(body, betas)
 
     def previous(self, body: Json) -> str | None:
         previous: str | None = dig(body, "thread", "previous_message_id")
@@ -44,13 +63,21 @@ class Messages(Dialect):
     def opens_thread(self, body: Json) -> bool:
         return bool(body.get("thread"))
 
-    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
-        if row["role"] == "tools":
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        if rows[row]["role"] == "tools":
             return not (part.get("defer_loading") or dig(part, "default_config", "defer_loading"))
         kind = self.kind(part)
         if kind == "text":
-            return bool(part["text"].strip()) and "clear_at" not in row
-        return kind in _MARKABLE or kind.endswith(("tool_use", "tool_result"))
+            return bool(part["text"].strip()) and "clear_at" not in rows[row]
+        # A tool call that code execution made, and its result, are not in the model's context.
+        if kind == "tool_result":
+            calls = (call for call in self._last_reply(rows, row) if type(call) is dict)
+            return not any(call.get("id") == part.get("tool_use_id") and _is_called_by_code(call) for call in calls)
+        return (kind in _MARKABLE or kind.endswith(("tool_use", "tool_result"))) and not _is_called_by_code(part)
+
+    def _last_reply(self, rows: Sequence[Json], row: int) -> Sequence[Any]:
+        replies = (rows[at] for at in range(row, 0, -1) if rows[at]["role"] == "assistant")
+        return () if isinstance(parts := self.parts(next(replies, {})), str) else parts
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
         return cache_control(part, ttl)
@@ -65,7 +92,7 @@ class Messages(Dialect):
     def request_marker(self, body: Json) -> Json | None:
         return body.get("cache_control")
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
         must_generate = (
             not rules.zero_output
             or smallest_output(body) > 1
@@ -73,7 +100,7 @@ class Messages(Dialect):
             or body.get("output_format")
             or dig(body, "tool_choice", "type") in ("any", "tool")
         )
-        return without(body, "stream", "thread") | {"max_tokens": smallest_output(body) if must_generate else 0}
+        return prefix | {"max_tokens": smallest_output(body) if must_generate else 0}
 
     def warms_cheaply(self, body: Json) -> bool:
         return self.previous(body) is None and smallest_output(body) == 1 and not body.get("context_management")
@@ -98,6 +125,9 @@ class Messages(Dialect):
 
     def is_routine(self, event: Any) -> bool:
         return getattr(event, "type", None) == "content_block_delta"
+
+    def shows_reasoning(self, event: Any) -> bool:
+        return any(map(self.is_reasoning, dig(event, "content") or [dig(event, "content_block")]))
 
     def is_last(self, event: Any) -> bool:
         return bool(dig(event, "type") == "message_stop")

@@ -1,12 +1,20 @@
 """OpenAI's two formats, Chat Completions and Responses, as OpenAI and the many compatible hosts speak them."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from .._core.dialect import FIRST_MESSAGE, SYSTEM, Content, Dialect, Json, Usage, dig, fields, without
+from .._core.dialect import FIRST_MESSAGE, SYSTEM, Content, Dialect, Json, Usage, dig, fields, only, without
 from .._core.rules import Rules
-from .messages import cache_control, smallest_output
+from .messages import cache_control, smallest_output, thinking_is_off
 
 SMALLEST_OUTPUT = 16
+"""Responses refuses less, and gateways serve Chat Completions through it."""
+_PREFIX_FIELDS = frozenset({
+    *("model", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "service_tier", "user", "safety_identifier"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "access_programs", "storage_routing"),
+    # Of gateways and self-hosted servers:
+    *("cache_control", "thinking", "provider", "providerOptions", "cache_salt", "chat_template_kwargs", "id_slot"),
+})  # fmt: skip
 _ON_EVERY_CHUNK = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "obfuscation"}
 _NOT_OUTPUT = ("response.created", "response.queued", "response.in_progress", "response.failed", "error")
 
@@ -19,8 +27,8 @@ class _Breakpoints(Dialect):
     marker = "prompt_cache_breakpoint"
     roles: ClassVar = {"developer": "system", "tool": "user", "function": "user"}
 
-    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
-        return row.get("role") != "tools" and super().markable(row, part, rules)
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        return rows[row].get("role") != "tools" and super().markable(rows, row, part, rules)
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
         return [{**part, self.marker: {"mode": "explicit", "ttl": ttl} if ttl else {"mode": "explicit"}}]
@@ -44,6 +52,7 @@ class Chat(_Breakpoints):
     keys = ("tools", "", "messages")
     markable_kinds = frozenset({"text", "image_url", "input_audio", "file"})
     media_kinds = frozenset({"image_url", "input_audio", "file"})
+    prefix_fields = _PREFIX_FIELDS | {"messages", "functions", "response_format", "reasoning_effort", "verbosity"}
 
     def parts(self, row: Json) -> Content:
         content: Content | None = row.get("content")
@@ -52,8 +61,8 @@ class Chat(_Breakpoints):
         # Where more than its content identifies a message, it is one block that takes no marker.
         return () if len(row) == 2 and "content" in row else [row]
 
-    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
-        return row.get("role") != "function" and super().markable(row, part, rules)
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        return rows[row].get("role") != "function" and super().markable(rows, row, part, rules)
 
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, tool.get("type", "function"), "name") or tool.get("type"))
@@ -61,13 +70,12 @@ class Chat(_Breakpoints):
     def place(self, row: int, part: int | None) -> str:
         return super().place(row, part) or "messages"  # the system prompt has no field of its own
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
         # Reasoning models refuse the old name, and some compatible hosts the new one.
         old_name = "max_tokens" in body or ("max_completion_tokens" not in body and not rules.late_system)
-        cap = {"max_tokens": smallest_output(body)} if old_name else {"max_completion_tokens": SMALLEST_OUTPUT}
-        if body.get("store"):
-            body = without(body, "store", "metadata")  # OpenAI takes metadata only for what it stores
-        return without(body, "stream", "stream_options", "n", "max_completion_tokens") | cap
+        return prefix | {
+            "max_tokens" if old_name else "max_completion_tokens": max(smallest_output(body), SMALLEST_OUTPUT)
+        }
 
     def warms_cheaply(self, body: Json) -> bool:
         return "web_search_options" not in body
@@ -130,10 +138,20 @@ class Gateway(Chat):
         return body.get("cache_control")
 
     def parts(self, row: Json) -> Content:
-        return [row] if len(row) > 2 and self.is_signed(row) else super().parts(row)
+        return [row] if len(row) > 2 and self.is_reasoning(row) else super().parts(row)
 
-    def is_signed(self, part: Json) -> bool:
-        return bool(part.get("reasoning_details") or part.get("thinking_blocks")) or part.get("type") == "thinking"
+    def is_reasoning(self, part: Any) -> bool:
+        return bool(dig(part, "reasoning_details") or dig(part, "thinking_blocks")) or dig(part, "type") == "thinking"
+
+    def thinking_is_off(self, body: Json) -> bool:
+        efforts = (body.get("reasoning_effort"), dig(body, "reasoning", "effort"))
+        return "none" in efforts or dig(body, "reasoning", "enabled") is False or thinking_is_off(body)
+
+    def is_routine(self, event: Any) -> bool:
+        return super().is_routine(event) and not self.shows_reasoning(event)
+
+    def shows_reasoning(self, event: Any) -> bool:
+        return any(self.is_reasoning(dig(one, "message") or dig(one, "delta")) for one in dig(event, "choices") or ())
 
     def warms_cheaply(self, body: Json) -> bool:
         return not any(map(body.get, ("reasoning", "reasoning_effort", "thinking")))
@@ -147,6 +165,7 @@ class Responses(_Breakpoints):
     media_kinds = frozenset({"input_image", "input_file"})
     string_system = True
     announces_end = True
+    prefix_fields = _PREFIX_FIELDS | {"instructions", "input", "prompt", "text", "previous_response_id", "truncation"}
 
     def rows(self, body: Json) -> list[Json]:
         rows = super().rows(body)
@@ -166,13 +185,23 @@ class Responses(_Breakpoints):
             return super().role(row)
         return "user" if str(row.get("type")).endswith(("_output", "_response")) else "assistant"
 
-    def markable(self, row: Json, part: Json, rules: Rules) -> bool:
-        return "instructions" not in row and row.get("role") != "assistant" and super().markable(row, part, rules)
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        return (
+            "instructions" not in rows[row]
+            and rows[row].get("role") != "assistant"
+            and super().markable(rows, row, part, rules)
+        )
 
     def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
         if part.get("type") == "output_text" and type(part.get("text")) is str:
             return {"text": part["text"]}, []  # its annotations are not part of the prompt
         return super().unmarked(part)
+
+    def is_reasoning(self, part: Any) -> bool:
+        return dig(part, "type") in ("reasoning", "item_reference")
+
+    def thinking_is_off(self, body: Json) -> bool:
+        return bool(dig(body, "reasoning", "effort") == "none")
 
     def previous(self, body: Json) -> str | None:
         conversation = body.get("conversation")
@@ -191,12 +220,12 @@ class Responses(_Breakpoints):
         opening = {"role": "developer", "content": body["instructions"]}
         return without(body, "instructions") | {"input": [opening, *self.rows(body)[FIRST_MESSAGE:]]}
 
-    def warm_up(self, body: Json, rules: Rules) -> Json:
-        # In a stored conversation the placeholder would stay for good.
-        body = without(body, "stream", "stream_options", "background", "conversation")
+    def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
+        if options := prefix.get("prompt_cache_options"):
+            prefix = prefix | {"prompt_cache_options": only(options, ("mode", "ttl"))}
         if rules.zero_output:
-            return _with_options(body, {"prewarm": True})
-        return body | {"max_output_tokens": SMALLEST_OUTPUT, "store": False}
+            return _with_options(prefix, {"prewarm": True}) | only(body, ("store",))
+        return prefix | {"max_output_tokens": SMALLEST_OUTPUT, "store": False}
 
     def warms_cheaply(self, body: Json) -> bool:
         hosted_tools = any(tool.get("type") not in ("function", "custom") for tool in body.get("tools") or ())
@@ -224,6 +253,9 @@ class Responses(_Breakpoints):
 
     def is_output(self, event: Any) -> bool:
         return dig(event, "type") not in _NOT_OUTPUT
+
+    def shows_reasoning(self, event: Any) -> bool:
+        return any(map(self.is_reasoning, dig(self.envelope(event), "output") or ()))
 
     def is_last(self, event: Any) -> bool:
         return dig(event, "type") in ("response.completed", "response.incomplete")

@@ -43,6 +43,8 @@ def _cloud_of(kind: type) -> str | None:
 class Messages(Stainless):
     sdk = anthropic
     helpers = "anthropic.lib.streaming"
+    aliased = ("headers",)  # the SDK has copied the rest
+    method = "_request"
     dialect = MESSAGES
     maker_priced = True
 
@@ -51,15 +53,6 @@ class Messages(Stainless):
         self.provider = _cloud_of(client.__class__) or provider_of(url, "anthropic")
         lasting_key = None if held.get("aws_session_token") else held.get("aws_access_key")
         self.address = address(url, lasting_key, *map(held.get, _IDENTITY), self.headers.get("anthropic-workspace-id"))
-
-
-class TokenCount(Messages):
-    """Counting checks signed thinking too, so it may need the layout that the conversation was sent in."""
-
-    billed = False
-
-    def follow(self, call: Call, result: Any) -> Any:
-        return result
 
 
 class Batch(Messages):
@@ -109,7 +102,7 @@ async def _map_async(function: Callable[[Any], Any], items: AsyncIterator[Any]) 
         yield function(item)
 
 
-_POSTS = {"/v1/messages": Messages, "/v1/messages/count_tokens": TokenCount, "/v1/messages/batches": Batch}
+_POSTS = {"/v1/messages": Messages, "/v1/messages/batches": Batch}
 
 
 class Anthropic(StainlessSeam):

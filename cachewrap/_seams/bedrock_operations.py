@@ -24,7 +24,7 @@ from .._drivers import Driver
 from .._exchange import Exchange, Headers
 from .._tap import Tap, end_on_close
 from .patch import Method
-from .seam import address
+from .seam import address, snapshot
 
 probing: ContextVar[bool] = ContextVar("cachewrap.probing", default=False)
 
@@ -40,8 +40,9 @@ class Operation(Exchange):
 
     def __init__(self, client: Any, driver: Driver, original: Method, operation: str, params: Json) -> None:
         self.meta, self.driver, self.original = client.meta, driver, original
-        self.operation, self.params = operation, params
-        self.body, self.model = params, str(params.get("modelId"))
+        self.operation = operation
+        self.params: Json = snapshot(params)
+        self.body, self.model = self.params, str(params.get("modelId"))
         self.stream, self.timeout = operation != self.plain, client.meta.config.read_timeout
         # Temporary keys differ between workers and hours, while the cache belongs to the account.
         held = getattr(client._request_signer._credentials, "__dict__", {})
@@ -88,7 +89,7 @@ class Operation(Exchange):
             return last
 
         def decode(event: Any) -> Json | None:
-            if call.started and event.payload.startswith(deltas):
+            if call.started and event.payload.startswith(deltas) and b'"reasoningContent"' not in event.payload:
                 return None
             if not (kind := event.headers.get(":event-type")):  # an error, which botocore is about to raise
                 return None
@@ -113,7 +114,7 @@ class Converse(Operation):
         return replace(rules, lifetimes={rules.ttl(rules.default_lifetime): rules.premiums[rules.default_lifetime]})
 
     def decode(self, kind: str, payload: bytes) -> Json:
-        return {kind: orjson.loads(payload)} if kind == "metadata" else {}
+        return {kind: orjson.loads(payload)} if kind == "metadata" or b'"reasoningContent"' in payload else {}
 
 
 class Invoke(Operation):
@@ -157,7 +158,12 @@ class Invoke(Operation):
         if kind != "chunk":
             return {}
         data = b64decode(orjson.loads(payload)["bytes"])
-        reports = b'"usage"' in data or b"invocationMetrics" in data or b'"message_stop"' in data
+        reports = (
+            b'"usage"' in data
+            or b"invocationMetrics" in data
+            or b'"message_stop"' in data
+            or b'"content_block_start"' in data
+        )
         return orjson.loads(data) if reports else {}
 
 

@@ -29,7 +29,7 @@ from .._stats import UNREPORTED
 from .._tap import Tap
 from .gemini_caches import StoredCaches
 from .patch import Method, Patch, drive
-from .seam import PLACEHOLDER, Seam, address, provider_of, warming_up
+from .seam import PLACEHOLDER, Seam, address, provider_of, shared_headers, snapshot, warming_up
 
 _collected: ContextVar[Totals | None] = ContextVar("cachewrap.collected", default=None)
 _PLACEHOLDER_TURN: Json = {"role": "user", "parts": [{"text": PLACEHOLDER}]}
@@ -52,6 +52,7 @@ class Generate(Exchange):
         self, api: Any, caches: StoredCaches, driver: Driver, original: Method, path: str, body: Json, http_options: Any
     ) -> None:
         self.api, self.caches, self.driver, self.original = api, caches, driver, original
+        body, http_options = snapshot((body, http_options))
         self.path, self.given, self.http_options = path, body, http_options
         self.resource, _, method = path.rpartition(":")
         self.model, self.stream = self.resource.rpartition("/")[2], method.startswith("stream")
@@ -83,7 +84,8 @@ class Generate(Exchange):
     async def request(self, method: str, path: str, body: Json, driver: Driver | None = None) -> Any:
         driver = driver or self.driver
         once = {"timeout": round(PROBE_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
-        options = (self.http_options or types.HttpOptions()).model_copy(update=once)
+        theirs = self.http_options or types.HttpOptions()
+        options = theirs.model_copy(update=once | {"headers": shared_headers(theirs.headers), "extra_body": None})
         send = type(self.api).request if driver is SYNC else type(self.api).async_request
         with kept_open(self.http):
             response = await driver.result(send(self.api, method, path, dict(body), options))
@@ -198,7 +200,7 @@ def _cover_interactions(side: Any, patch: Patch, is_async: bool) -> None:
         return resource
 
     kind = side.__class__
-    side._interactions = build() if existing else wrapt.LazyObjectProxy(build)
+    patch.set(side, "_interactions", build() if existing else wrapt.LazyObjectProxy(build))
 
 
 SEAM = Gemini()

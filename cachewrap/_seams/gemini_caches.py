@@ -15,6 +15,7 @@ from .._core.rules import HOUR
 from .._drivers import Driver, Signal
 from .._guard import Guard
 from .._prepare import Preparation
+from .._resend import may_be_our_doing
 from .._upkeep import account, record_beside
 
 if TYPE_CHECKING:
@@ -105,14 +106,15 @@ class StoredCaches:
         try:
             result = await exchange.generate(shortened)
         except Exception as error:
-            status, _ = exchange.refusal(error)
-            if status not in (400, 403, 404):
+            status, message = exchange.refusal(error)
+            if status not in (403, 404) and not may_be_our_doing(status, message):
                 raise
         else:
             stored.was_read = True
             call.record.changes += ("read a stored cache",)
             return result
-        result = await exchange.generate(body)  # if this is refused too, the cache was not the cause
+        call.prepare_again()
+        result = await exchange.generate(call.request.body)  # if this is refused too, the cache was not the cause
         if stored.was_read and status != 400:  # it has expired or been deleted, and may be made anew
             stored.expires = 0
         else:
@@ -122,7 +124,7 @@ class StoredCaches:
     async def _find(self, exchange: "Generate", call: Call) -> tuple[Stored, Json] | None:
         is_reused, self._is_reused = self._is_reused, True
         prepared, now, driver = call.prepared, time.time(), exchange.driver
-        if not (is_reused and prepared and driver.can_wait) or prepared.previous_id or prepared.barred:
+        if not (is_reused and prepared and driver.can_wait) or call.resent or prepared.previous_id or prepared.barred:
             return None
         prompt, identity = prepared.prompt, digest(*map(call.request.body.get, ("tools", "toolConfig")))
         # Naming a stored cache turns the implicit one off, so it must hold most of the prompt.

@@ -16,6 +16,7 @@ from .._exchange import Exchange, Headers
 from .gemini import identify
 from .httpx_responses import attach, end_parsed, watch_raw
 from .patch import Method, Patch
+from .seam import snapshot
 
 _STREAMS, _RAW = (Stream, AsyncStream), (_APIResponseBase, _AsyncAPIResponseBase)
 
@@ -25,7 +26,7 @@ class Interaction(Exchange):
     maker_priced = True
 
     def __init__(self, api: Any, driver: Driver, original: Method, /, **arguments: Any) -> None:
-        self.driver, self.original, self.body = driver, original, arguments
+        self.driver, self.original, self.body = driver, original, snapshot(arguments)
         self.model = str(arguments.get("model") or arguments.get("agent") or "")
         self.stream = arguments.get("stream") is True
         timeout = arguments.get("timeout")

@@ -17,6 +17,8 @@ _CLAUDE_GATEWAYS = ("openrouter", "litellm", "bifrost")
 
 class Completion(Stainless):
     sdk = openai
+    aliased = ("headers", "params", "json_data", "extra_json")
+    method = "request"
 
     def identify(self, client: Any) -> None:
         url = str(client.base_url)

@@ -15,10 +15,10 @@ from .._lease import kept_open
 from .._options import Options
 from .httpx_responses import attach, end_parsed, watch_raw
 from .patch import Method, Patch
-from .seam import ATTRIBUTE, Seam
+from .seam import ATTRIBUTE, Seam, shared_headers, snapshot
 
 RAW_HEADER = "X-Stainless-Raw-Response"
-_CAST_HEADER = "____stainless_override_cast_to"
+_CLIENT_IDENTITY = ("api_key", "auth_token", "_base_url", "organization", "project", "_custom_headers")
 _COPIERS = ("copy", "with_options")
 
 
@@ -28,13 +28,22 @@ class Stainless(Exchange):
     sdk: ModuleType
     helpers: str
     """The module of the classes that the SDK's `stream()` gives."""
+    aliased: tuple[str, ...]
+    """The request's options that may still hold the caller's own containers."""
+    method: str
 
     def __init__(
         self, client: Any, driver: Driver, original: Method, cast_to: Any, options: Any, **extras: Any
     ) -> None:
         self.driver, self.original, self.http = driver, original, client._client
+        self.client, self.state = client, vars(client).copy()
+        options = copy(options)
+        for name in self.aliased:
+            setattr(options, name, snapshot(getattr(options, name)))
         self.cast_to, self.options, self.extras = cast_to, options, extras
         self.headers, self.client_headers = options.headers or {}, client._custom_headers
+        every = (*self.client_headers.items(), *self.headers.items())
+        self.betas = ",".join(str(value) for name, value in every if name.lower() == "anthropic-beta")
         self.their_parser = options.post_parser
         self.stream, self.raw = bool(extras.get("stream")), RAW_HEADER in self.headers
         timeout = client.timeout if isinstance(options.timeout, self.sdk.NotGiven) else options.timeout
@@ -59,14 +68,29 @@ class Stainless(Exchange):
             options.headers = {**without(dict(headers), *theirs), **self.headers}
         return options
 
+    def _sender(self) -> Method:
+        """The SDK's method, on the client as it was when the call was made: its key may have been replaced since."""
+        now = vars(self.client)
+        if all(now.get(name) is self.state.get(name) for name in _CLIENT_IDENTITY):
+            return self.original
+        vars(earlier := object.__new__(type(self.client))).update(self.state)
+        method: Method = getattr(type(earlier), self.method).__get__(earlier)
+        return method
+
+    def _make_own(self, options: Any) -> None:
+        """Leaves out the headers that belong to one call."""
+        once = {name: self.sdk.Omit() for name in self.client_headers if "idempotency" in name.lower()}
+        options.headers, options.idempotency_key = once | shared_headers(options.headers), None
+        options.post_parser = self.sdk.NOT_GIVEN  # there will be no output to parse
+
     async def send(self, call: Call, body: Json, headers: Headers) -> Any:
         options = self._with(body, headers)
         if call.warming:
-            options.post_parser = self.sdk.NOT_GIVEN  # there will be no output to parse
+            self._make_own(options)
         elif self.their_parser and not self.raw:
             # Not a partial: the cloud clients deep-copy their options, and with it they would copy the call.
             options.post_parser = lambda parsed: self._count_and_parse(call, parsed)
-        return await self.driver.result(self.original(self.cast_to, options, **self.extras))
+        return await self.driver.result(self._sender()(self.cast_to, options, **self.extras))
 
     def _count_and_parse(self, call: Call, parsed: Any) -> Any:
         """The caller's parser may refuse an answer that has been billed."""
@@ -76,11 +100,10 @@ class Stainless(Exchange):
 
     async def probe(self, body: Json, headers: Headers) -> Any:
         options = self._with(body, headers)
-        options.headers = without(options.headers or {}, RAW_HEADER, _CAST_HEADER)
-        options.timeout, options.max_retries, options.idempotency_key = PROBE_TIMEOUT, 0, None
-        options.post_parser = self.sdk.NOT_GIVEN
+        self._make_own(options)
+        options.timeout, options.max_retries = PROBE_TIMEOUT, 0
         with kept_open(self.http):
-            return await self.driver.result(self.original(object, options))
+            return await self.driver.result(self._sender()(object, options))
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
         return (error.status_code, str(error)) if isinstance(error, self.sdk.APIStatusError) else (0, "")

@@ -1,7 +1,7 @@
 """Made-up prompts for a parcel depot's assistant."""
 
 import random
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import cycle, islice, product
 from string import ascii_lowercase
 
@@ -26,9 +26,9 @@ def handbook(tokens: int, depot: str | None = None) -> str:
     return text
 
 
-def with_clock(system: str, turn: int) -> str:
+def with_clock(system: str, now: datetime | None = None) -> str:
     """The commonest way to break a cache: a line at the top that changes on every turn."""
-    return f"Current time: {datetime(2027, 1, 4, 9) + timedelta(seconds=20 * turn)}\n\n{system}"
+    return f"Current time: {now or datetime.now()}\n\n{system}"
 
 
 def question(number: int) -> str:

@@ -58,6 +58,7 @@ def respond(call: Call, body: Json, *, bedrock: bool = False, batch: bool = Fals
     thread = _fingerprint(call, body) if body.get("thread") else None
     earlier = _continued(call, body, thread)
     prompt = read(call, body, earlier, bedrock=bedrock)
+    token = _check_repeat(call, body)
     signature, dropped = claude.settle_thinking(prompt, body.get("thinking"), drop=batch)
     call.prefill(prompt, claude.plan(prompt, bedrock=bedrock))
     parts = call.generate(body["max_tokens"], signature)
@@ -71,6 +72,8 @@ def respond(call: Call, body: Json, *, bedrock: bool = False, batch: bool = Fals
         "stop_sequence": None,
         **call.usage("usage", _usage(call)),
     }
+    if token:
+        message["stop_details"] = token
     if body.get("diagnostics") is not None:
         message["diagnostics"] = _diagnose(call, prompt, body["diagnostics"].get("previous_message_id"))
     if dropped:
@@ -95,6 +98,7 @@ def read(call: Call, body: Json, earlier: Turn | None = None, *, bedrock: bool =
     blocks += [
         _block(message["role"], part) for message in body["messages"] for part in parts_of(message.get("content"))
     ]
+    _check_programmatic(body["messages"])
     if marker := body.get("cache_control"):
         if bedrock:
             raise Refusal("cache_control: Extra inputs are not permitted")
@@ -156,6 +160,33 @@ def _check_prewarm(body: Json, *, streamed_or_batched: bool) -> None:
     for name, present in conflicts.items():
         if present:
             raise Refusal(f"max_tokens: 0 cannot be used with {name}")
+
+
+def _check_programmatic(messages: list[Json]) -> None:
+    parts = [part for message in messages for part in parts_of(message.get("content"))]
+    by_code = {part.get("id") for part in parts if (part.get("caller") or {}).get("type", "direct") != "direct"}
+    if any(
+        part.get("cache_control") and (part.get("id") or part.get("tool_use_id")) in by_code - {None} for part in parts
+    ):
+        raise Refusal("A tool call made by code execution, and its result, cannot have cache_control.")
+
+
+def _check_repeat(call: Call, body: Json) -> Json | None:
+    """Check a token against the request that it was given for. Give one to each request that has opted in."""
+    resumption = body.get("resumption") or {}
+    credit = body.get("fallback_credit_token")
+    token = resumption.get("token") or (credit.get("token") if isinstance(credit, dict) else credit)
+    if not (token or resumption or "fallback-credit" in call.request.headers.get("anthropic-beta", "")):
+        return None
+    partial = bool(token) and body["messages"][-1]["role"] == "assistant"
+    blocks = read(call, body | {"messages": body["messages"][: -1 if partial else None]}).blocks
+    said = [replace(block, marks=()) for block in blocks] if resumption else blocks  # A credit needs the markers too.
+    if token in call.account.paused and call.account.paused[token] != said:
+        raise Refusal("The request differs from the one that this token was given for.")
+    call.account.paused[token := new_id("token_")] = said
+    if resumption:
+        return {"type": "max_tokens", "resumption": {"type": "available", "token": token}}
+    return {"type": "refusal", "fallback_credit_token": token}
 
 
 def _fingerprint(call: Call, body: Json) -> Json:

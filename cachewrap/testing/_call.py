@@ -85,6 +85,8 @@ class Account:
     turns: dict[str, Turn] = field(default_factory=dict)
     stored: dict[str, StoredCache] = field(default_factory=dict)
     batches: dict[str, list[Json]] = field(default_factory=dict)
+    paused: dict[str, object] = field(default_factory=dict)
+    """By token, what a request must repeat to go on from an earlier one."""
 
     def alive(self, now: float) -> dict[str, StoredCache]:
         return {cache_id: stored for cache_id, stored in self.stored.items() if now < stored.expires}

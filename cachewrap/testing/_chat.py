@@ -17,7 +17,10 @@ def completions(call: Call) -> Answer:
         raise Refusal(f"Unknown parameter: 'prompt_cache_options.{min(unknown)}'.", code="unknown_parameter")
     if body.get("stream_options") and not request.stream:
         raise Refusal("The 'stream_options' parameter is only allowed when 'stream' is enabled.")
-    if (cap := body.get("max_completion_tokens", body.get("max_tokens"))) == 0:
+    cap = body.get("max_completion_tokens", body.get("max_tokens"))
+    if request.model.startswith("openai/") and cap is not None and cap < 16:  # A gateway passes it to Responses.
+        raise Refusal("Invalid 'max_output_tokens': expected a value >= 16.", code="integer_below_min_value")
+    if cap == 0:
         raise Refusal("Invalid 'max_completion_tokens': expected a value >= 1.", code="integer_below_min_value")
     prompt = _read(rules, body)
     call.prefill(prompt, rules.plan(prompt))

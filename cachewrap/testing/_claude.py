@@ -83,7 +83,7 @@ def settle_thinking(prompt: Prompt, thinking: Json | None, *, drop: bool = False
     A signature names the prefix and the thought before it, so thoughts may be trimmed from the front only.
     Signatures that the fake did not issue pass, so that tests can write histories by hand.
     """
-    thinking = thinking or {}
+    thinking = thinking or {"type": "adaptive" if prompt.model.thinks_by_default else "disabled"}
     drop = drop or (thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block"
     said = Prompt(prompt.model, [block for block in prompt.blocks if block.kind != "thinking"])
     keys = (prefix.key[:24] for prefix in said.prefixes())

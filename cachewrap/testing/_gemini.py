@@ -32,6 +32,10 @@ def generate_content(call: Call) -> Answer:
     if not body.get("contents"):
         raise Refusal("contents is not specified")
     prompt = _read(call, body)
+    if (token := body.get("continuationToken")) and call.account.paused.setdefault(
+        token, prompt.blocks
+    ) != prompt.blocks:
+        raise Refusal("The request differs from the one that this continuation token was given for.")
     if name := body.get("cachedContent"):
         if any(body.get(field) for field in ("systemInstruction", "tools", "toolConfig")):
             raise Refusal(
@@ -46,6 +50,10 @@ def generate_content(call: Call) -> Answer:
         call.prefill(prompt, replace(plan, writes=()) if body.get("cacheControl", {}).get("mode") == "OFF" else plan)
     parts = call.generate(body.get("generationConfig", {}).get("maxOutputTokens") or None)
 
+    ending = {"finishReason": "STOP"}
+    if parts[0].text.endswith("...") and prompt.model.version >= (4, 0):
+        ending = {"finishReason": "CONTINUATION", "continuationToken": new_id()}
+        call.account.paused[ending["continuationToken"]] = prompt.blocks
     head = {"responseId": new_id(), "modelVersion": request.model}
     so_far = {"promptTokenCount": request.input_tokens, "totalTokenCount": request.input_tokens}
     usage = so_far | {"candidatesTokenCount": request.output_tokens, "totalTokenCount": call.total}
@@ -57,9 +65,9 @@ def generate_content(call: Call) -> Answer:
         return {**head, "candidates": [candidate], **call.usage("usageMetadata", usage)}
 
     if not request.stream:
-        return plain(chunk([_content(part, part.text) for part in parts], usage, finishReason="STOP"))
+        return plain(chunk([_content(part, part.text) for part in parts], usage, **ending))
     *rest, last = ([_content(part, delta)] for part in parts for delta in part.deltas)
-    return sse([*(chunk(content, so_far) for content in rest), chunk(last, usage, finishReason="STOP")])
+    return sse([*(chunk(content, so_far) for content in rest), chunk(last, usage, **ending)])
 
 
 def count_tokens(call: Call) -> Answer:

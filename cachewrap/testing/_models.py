@@ -41,7 +41,11 @@ class Model:
 
     @property
     def binds_thinking(self) -> bool:
-        return self.version >= (5, 1)
+        return self.version >= ((6, 2) if self.family == "gpt" else (5, 1)) and self.family in ("gpt", "claude")
+
+    @property
+    def thinks_by_default(self) -> bool:
+        return self.family == "claude" and self.version >= ((5, 5) if self.tier == "haiku" else (5, 0))
 
     @property
     def keeps_thinking(self) -> bool:

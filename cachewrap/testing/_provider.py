@@ -128,7 +128,8 @@ class FakeProvider:
     ) -> None:
         """Queue a reply in place of "ok": some text, a call of `tool`, or both.
 
-        Text is streamed a word an event, and is not shortened to fit an output cap.
+        Text is streamed a word an event, and is not shortened to fit an output cap. On Gemini 4, text that ends in
+        three dots pauses with a continuation token.
         """
         self._replies.append(Cue((text, tool, arguments or {}), times))
 

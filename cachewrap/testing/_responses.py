@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ._call import Call, Part, Turn, new_id, words
 from ._gpt import Rules
@@ -11,6 +12,7 @@ from ._wire import Answer, Json, Refusal, plain, sse
 
 MIN_OUTPUT_TOKENS = 16
 _TTLS = ("30m", "12h")
+_BOUND = "rs_fake"
 
 
 def responses(call: Call) -> Answer:
@@ -19,9 +21,15 @@ def responses(call: Call) -> Answer:
     if (cap := body.get("max_output_tokens")) is not None and cap < MIN_OUTPUT_TOKENS:
         message = f"Invalid 'max_output_tokens': expected a value >= {MIN_OUTPUT_TOKENS}, but got {cap} instead."
         raise Refusal(message, code="integer_below_min_value")
+    if body.get("background_options") and not body.get("background"):
+        raise Refusal("'background_options' requires 'background' to be true.")
     prompt = _read(rules, body)
-    call.prefill(prompt, rules.plan(prompt))
-    output = [_item(part) for part in call.generate(0 if rules.options.get("prewarm") else cap)]
+    signature, dropped = _settle_reasoning(prompt, body)
+    plan = rules.plan(prompt)
+    if _has_late_instructions(rules):  # They are never cached.
+        prompt = replace(prompt, blocks=prompt.blocks + _instructions(rules, body))
+    call.prefill(prompt, plan)
+    output = [_item(part) for part in call.generate(0 if rules.options.get("prewarm") else cap, signature)]
     response: Json = {
         "id": new_id("resp_"),
         "object": "response",
@@ -35,6 +43,9 @@ def responses(call: Call) -> Answer:
         "tools": body.get("tools", []),
         **call.usage("usage", _usage(call)),
     }
+    if dropped:
+        removal = {"type": "reasoning", "action": "removed", "reason": "prefix_mismatch"}
+        response["input_transformations"] = [removal | {"id": name} for name in dropped]
     if compared := rules.options.get("comparison_response_id"):
         response["prompt_cache_diagnostics"] = _diagnose(prompt, call.account.turns.get(compared))
     reply = [block for item in output for block in _blocks(rules, item)]
@@ -46,14 +57,39 @@ def responses(call: Call) -> Answer:
 
 
 def count_tokens(call: Call) -> Answer:
-    prompt = _read(Rules(call, find_model(call.request.model), _TTLS), call.request.body)
-    return plain({"object": "response.input_tokens", "input_tokens": prompt.tokens})
+    rules, body = Rules(call, find_model(call.request.model), _TTLS), call.request.body
+    late = _instructions(rules, body) if _has_late_instructions(rules) else []
+    tokens = _read(rules, body).tokens + sum(block.tokens for block in late)
+    return plain({"object": "response.input_tokens", "input_tokens": tokens})
+
+
+def _has_late_instructions(rules: Rules) -> bool:
+    return rules.model.family == "gpt" and rules.model.version >= (6, 2)
+
+
+def _instructions(rules: Rules, body: Json) -> list[Block]:
+    return rules.message("instructions", {"content": body.get("instructions")})
+
+
+def _settle_reasoning(prompt: Prompt, body: Json) -> tuple[str | None, list[str]]:
+    """Remove reasoning that was made behind another prefix. Give the id for the reply's own, and those removed."""
+    if not prompt.model.binds_thinking or prompt.model.family != "gpt":
+        return None, []
+    said = Prompt(prompt.model, [block for block in prompt.blocks if block.kind != "thinking"])
+    keys, key, dropped = (prefix.key[:24] for prefix in said.prefixes()), "", []
+    for block in prompt.blocks:
+        if block.kind != "thinking":
+            key = next(keys)
+        elif block.detail.startswith(_BOUND) and block.detail != _BOUND + key:
+            dropped.append(block.detail)
+    prompt.blocks = [block for block in prompt.blocks if block.kind != "thinking" or block.detail not in dropped]
+    return None if (body.get("reasoning") or {}).get("effort") == "none" else _BOUND + key, dropped
 
 
 def _read(rules: Rules, body: Json) -> Prompt:
     if not isinstance(body.get("instructions") or "", str):
         raise Refusal("Invalid type for 'instructions': expected a string.", code="invalid_type")
-    blocks = rules.tools() + rules.message("instructions", {"content": body.get("instructions")})
+    blocks = rules.tools() + ([] if _has_late_instructions(rules) else _instructions(rules, body))
     if previous := body.get("previous_response_id"):
         turn = rules.call.account.turns.get(previous)
         if not turn or not turn.open:
@@ -77,6 +113,8 @@ def _blocks(rules: Rules, item: Json) -> list[Block]:
             return rules.message(item["role"], item)
         case "function_call_output" | "custom_tool_call_output":
             return rules.message("tool", item, "output")
+        case "reasoning":
+            return [Block("assistant", "thinking", detail=item.get("id", ""))]
     return [rules.item("assistant", "other", item)]
 
 
@@ -108,6 +146,8 @@ def _usage(call: Call) -> Json:
 
 
 def _item(part: Part) -> Json:
+    if part.kind == "thinking":
+        return {"type": "reasoning", "id": part.id, "summary": []}
     if part.kind == "call":
         fields = {"call_id": part.id, "name": part.name, "arguments": part.text}
         return {"type": "function_call", "id": new_id("fc_"), "status": "completed", **fields}
@@ -120,7 +160,7 @@ def _events(response: Json) -> Iterator[Json]:
     yield {"type": "response.created", "response": started}
     for index, item in enumerate(response["output"]):
         at = {"output_index": index, "item_id": item["id"]}
-        empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""} if "arguments" in item else {}
         yield {
             "type": "response.output_item.added",
             "output_index": index,
@@ -133,7 +173,7 @@ def _events(response: Json) -> Iterator[Json]:
                 yield {"type": "response.output_text.delta", **at, "delta": word, "logprobs": []}
             yield {"type": "response.output_text.done", **at, "text": part["text"], "logprobs": []}
             yield {"type": "response.content_part.done", **at, "part": part}
-        else:
+        elif "arguments" in item:
             yield {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]}
             yield {
                 "type": "response.function_call_arguments.done",

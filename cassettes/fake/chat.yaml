@@ -1,4 +1,4 @@
-# Recorded on 2027-01-02 from cachewrap's fake provider. Its counters are simulated.
+# Recorded on 2027-01-04 from cachewrap's fake provider. Its counters are simulated.
 interactions:
 - request:
     body: '{"model":"gpt-6.1-sol","stream":true,"messages":[{"role":"system","content":[{"type":"text","text":"Northgate
@@ -84,19 +84,19 @@ interactions:
       time: 2027-01-04 09:00:00"}],"max_completion_tokens":16,"stream_options":{"include_usage":true}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:44337/v1/chat/completions
+    uri: http://127.0.0.1:42383/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
+      string: 'data: {"id":"chatcmpl-6baba5b2843f4e5e8bbde81f","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
+        data: {"id":"chatcmpl-6baba5b2843f4e5e8bbde81f","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
+        data: {"id":"chatcmpl-6baba5b2843f4e5e8bbde81f","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-367b55274b824c59b45c16cd","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1532,"prompt_tokens_details":{"cached_tokens":0,"cache_write_tokens":1523},"completion_tokens":1,"total_tokens":1533}}
+        data: {"id":"chatcmpl-6baba5b2843f4e5e8bbde81f","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1532,"prompt_tokens_details":{"cached_tokens":0,"cache_write_tokens":1523},"completion_tokens":1,"total_tokens":1533}}
 
 
         data: [DONE]
@@ -211,19 +211,19 @@ interactions:
       time: 2027-01-04 09:00:20"}],"max_completion_tokens":16,"stream_options":{"include_usage":true}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:44337/v1/chat/completions
+    uri: http://127.0.0.1:42383/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
+      string: 'data: {"id":"chatcmpl-ef953883eb51493dbde92b35","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"role":"assistant","content":""}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
+        data: {"id":"chatcmpl-ef953883eb51493dbde92b35","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":null,"delta":{"content":"ok"}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
+        data: {"id":"chatcmpl-ef953883eb51493dbde92b35","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[{"index":0,"finish_reason":"stop","delta":{}}],"usage":null}
 
 
-        data: {"id":"chatcmpl-4d8eb45028fb4734b44804d9","created":1798902478,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1855,"prompt_tokens_details":{"cached_tokens":1523,"cache_write_tokens":323},"completion_tokens":1,"total_tokens":1856}}
+        data: {"id":"chatcmpl-ef953883eb51493dbde92b35","created":1799074008,"model":"gpt-6.1-sol","object":"chat.completion.chunk","choices":[],"usage":{"prompt_tokens":1855,"prompt_tokens_details":{"cached_tokens":1523,"cache_write_tokens":323},"completion_tokens":1,"total_tokens":1856}}
 
 
         data: [DONE]

@@ -1,4 +1,4 @@
-# Recorded on 2027-01-02 from cachewrap's fake provider. Its counters are simulated.
+# Recorded on 2027-01-04 from cachewrap's fake provider. Its counters are simulated.
 interactions:
 - request:
     body: '{"contents": [{"parts": [{"text": "Find out why the morning''s parcels
@@ -280,10 +280,10 @@ interactions:
       2027-01-04 09:00:00"}], "role": "user"}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:45535/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
+    uri: http://127.0.0.1:40487/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
   response:
     body:
-      string: 'data: {"responseId":"65a3813d400f4a61ba1187ab","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5362,"totalTokenCount":5363,"candidatesTokenCount":1}}
+      string: 'data: {"responseId":"3248b7cd2b67410498029ff4","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5362,"totalTokenCount":5363,"candidatesTokenCount":1}}
 
 
         '
@@ -591,10 +591,10 @@ interactions:
       2027-01-04 09:00:20"}], "role": "user"}}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:45535/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
+    uri: http://127.0.0.1:40487/v1/models/gemini-3.8-flash:streamGenerateContent?alt=sse
   response:
     body:
-      string: 'data: {"responseId":"5327949e0e7944ae8aa3d4ea","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5685,"totalTokenCount":5686,"candidatesTokenCount":1,"cachedContentTokenCount":5341}}
+      string: 'data: {"responseId":"47ad4991696e48fb8d4f92c3","modelVersion":"gemini-3.8-flash","candidates":[{"index":0,"content":{"role":"model","parts":[{"text":"ok"}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":5685,"totalTokenCount":5686,"candidatesTokenCount":1,"cachedContentTokenCount":5341}}
 
 
         '

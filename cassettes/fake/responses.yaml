@@ -1,4 +1,4 @@
-# Recorded on 2027-01-02 from cachewrap's fake provider. Its counters are simulated.
+# Recorded on 2027-01-04 from cachewrap's fake provider. Its counters are simulated.
 interactions:
 - request:
     body: '{"model":"gpt-6.1-sol","stream":true,"input":[{"type":"message","role":"system","content":[{"type":"input_text","text":"Northgate
@@ -84,47 +84,47 @@ interactions:
       time: 2027-01-04 09:00:00"}],"max_output_tokens":16,"store":false}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:42127/v1/responses
+    uri: http://127.0.0.1:38955/v1/responses
   response:
     body:
       string: 'event: response.created
 
-        data: {"type":"response.created","response":{"id":"resp_3639af310d99462899333996","object":"response","created_at":1798902477,"model":"gpt-6.1-sol","status":"in_progress","output":[],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":null},"sequence_number":0}
+        data: {"type":"response.created","response":{"id":"resp_14ad1570237749b2b76cb5be","object":"response","created_at":1799074007,"model":"gpt-6.1-sol","status":"in_progress","output":[],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":null},"sequence_number":0}
 
 
         event: response.output_item.added
 
-        data: {"type":"response.output_item.added","output_index":0,"item":{"type":"message","id":"msg_e15e815bf0014610abf6b042","status":"in_progress","role":"assistant","content":[]},"sequence_number":1}
+        data: {"type":"response.output_item.added","output_index":0,"item":{"type":"message","id":"msg_b8002cbd9dc94e7a8a0ac0f6","status":"in_progress","role":"assistant","content":[]},"sequence_number":1}
 
 
         event: response.content_part.added
 
-        data: {"type":"response.content_part.added","output_index":0,"item_id":"msg_e15e815bf0014610abf6b042","content_index":0,"part":{"type":"output_text","text":"","annotations":[]},"sequence_number":2}
+        data: {"type":"response.content_part.added","output_index":0,"item_id":"msg_b8002cbd9dc94e7a8a0ac0f6","content_index":0,"part":{"type":"output_text","text":"","annotations":[]},"sequence_number":2}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","output_index":0,"item_id":"msg_e15e815bf0014610abf6b042","content_index":0,"delta":"ok","logprobs":[],"sequence_number":3}
+        data: {"type":"response.output_text.delta","output_index":0,"item_id":"msg_b8002cbd9dc94e7a8a0ac0f6","content_index":0,"delta":"ok","logprobs":[],"sequence_number":3}
 
 
         event: response.output_text.done
 
-        data: {"type":"response.output_text.done","output_index":0,"item_id":"msg_e15e815bf0014610abf6b042","content_index":0,"text":"ok","logprobs":[],"sequence_number":4}
+        data: {"type":"response.output_text.done","output_index":0,"item_id":"msg_b8002cbd9dc94e7a8a0ac0f6","content_index":0,"text":"ok","logprobs":[],"sequence_number":4}
 
 
         event: response.content_part.done
 
-        data: {"type":"response.content_part.done","output_index":0,"item_id":"msg_e15e815bf0014610abf6b042","content_index":0,"part":{"type":"output_text","text":"ok","annotations":[]},"sequence_number":5}
+        data: {"type":"response.content_part.done","output_index":0,"item_id":"msg_b8002cbd9dc94e7a8a0ac0f6","content_index":0,"part":{"type":"output_text","text":"ok","annotations":[]},"sequence_number":5}
 
 
         event: response.output_item.done
 
-        data: {"type":"response.output_item.done","output_index":0,"item":{"type":"message","id":"msg_e15e815bf0014610abf6b042","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]},"sequence_number":6}
+        data: {"type":"response.output_item.done","output_index":0,"item":{"type":"message","id":"msg_b8002cbd9dc94e7a8a0ac0f6","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]},"sequence_number":6}
 
 
         event: response.completed
 
-        data: {"type":"response.completed","response":{"id":"resp_3639af310d99462899333996","object":"response","created_at":1798902477,"model":"gpt-6.1-sol","status":"completed","output":[{"type":"message","id":"msg_e15e815bf0014610abf6b042","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]}],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":{"input_tokens":1532,"input_tokens_details":{"cached_tokens":0,"cache_write_tokens":1523,"cache_write_tokens_details":{"ttl_30m_tokens":1523,"ttl_12h_tokens":0}},"output_tokens":1,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":1533}},"sequence_number":7}
+        data: {"type":"response.completed","response":{"id":"resp_14ad1570237749b2b76cb5be","object":"response","created_at":1799074007,"model":"gpt-6.1-sol","status":"completed","output":[{"type":"message","id":"msg_b8002cbd9dc94e7a8a0ac0f6","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]}],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":{"input_tokens":1532,"input_tokens_details":{"cached_tokens":0,"cache_write_tokens":1523,"cache_write_tokens_details":{"ttl_30m_tokens":1523,"ttl_12h_tokens":0}},"output_tokens":1,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":1533}},"sequence_number":7}
 
 
         '
@@ -236,47 +236,47 @@ interactions:
       time: 2027-01-04 09:00:20"}],"max_output_tokens":16,"store":false}'
     headers: {}
     method: POST
-    uri: http://127.0.0.1:42127/v1/responses
+    uri: http://127.0.0.1:38955/v1/responses
   response:
     body:
       string: 'event: response.created
 
-        data: {"type":"response.created","response":{"id":"resp_e3386ab6fd104399a90263a7","object":"response","created_at":1798902477,"model":"gpt-6.1-sol","status":"in_progress","output":[],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":null},"sequence_number":0}
+        data: {"type":"response.created","response":{"id":"resp_35f100c594434f0ca38dc4da","object":"response","created_at":1799074007,"model":"gpt-6.1-sol","status":"in_progress","output":[],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":null},"sequence_number":0}
 
 
         event: response.output_item.added
 
-        data: {"type":"response.output_item.added","output_index":0,"item":{"type":"message","id":"msg_9507b10e5e6f4d1d90ba3c46","status":"in_progress","role":"assistant","content":[]},"sequence_number":1}
+        data: {"type":"response.output_item.added","output_index":0,"item":{"type":"message","id":"msg_68741ad245a34cd49425a49b","status":"in_progress","role":"assistant","content":[]},"sequence_number":1}
 
 
         event: response.content_part.added
 
-        data: {"type":"response.content_part.added","output_index":0,"item_id":"msg_9507b10e5e6f4d1d90ba3c46","content_index":0,"part":{"type":"output_text","text":"","annotations":[]},"sequence_number":2}
+        data: {"type":"response.content_part.added","output_index":0,"item_id":"msg_68741ad245a34cd49425a49b","content_index":0,"part":{"type":"output_text","text":"","annotations":[]},"sequence_number":2}
 
 
         event: response.output_text.delta
 
-        data: {"type":"response.output_text.delta","output_index":0,"item_id":"msg_9507b10e5e6f4d1d90ba3c46","content_index":0,"delta":"ok","logprobs":[],"sequence_number":3}
+        data: {"type":"response.output_text.delta","output_index":0,"item_id":"msg_68741ad245a34cd49425a49b","content_index":0,"delta":"ok","logprobs":[],"sequence_number":3}
 
 
         event: response.output_text.done
 
-        data: {"type":"response.output_text.done","output_index":0,"item_id":"msg_9507b10e5e6f4d1d90ba3c46","content_index":0,"text":"ok","logprobs":[],"sequence_number":4}
+        data: {"type":"response.output_text.done","output_index":0,"item_id":"msg_68741ad245a34cd49425a49b","content_index":0,"text":"ok","logprobs":[],"sequence_number":4}
 
 
         event: response.content_part.done
 
-        data: {"type":"response.content_part.done","output_index":0,"item_id":"msg_9507b10e5e6f4d1d90ba3c46","content_index":0,"part":{"type":"output_text","text":"ok","annotations":[]},"sequence_number":5}
+        data: {"type":"response.content_part.done","output_index":0,"item_id":"msg_68741ad245a34cd49425a49b","content_index":0,"part":{"type":"output_text","text":"ok","annotations":[]},"sequence_number":5}
 
 
         event: response.output_item.done
 
-        data: {"type":"response.output_item.done","output_index":0,"item":{"type":"message","id":"msg_9507b10e5e6f4d1d90ba3c46","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]},"sequence_number":6}
+        data: {"type":"response.output_item.done","output_index":0,"item":{"type":"message","id":"msg_68741ad245a34cd49425a49b","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]},"sequence_number":6}
 
 
         event: response.completed
 
-        data: {"type":"response.completed","response":{"id":"resp_e3386ab6fd104399a90263a7","object":"response","created_at":1798902477,"model":"gpt-6.1-sol","status":"completed","output":[{"type":"message","id":"msg_9507b10e5e6f4d1d90ba3c46","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]}],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":{"input_tokens":1855,"input_tokens_details":{"cached_tokens":1523,"cache_write_tokens":323,"cache_write_tokens_details":{"ttl_30m_tokens":323,"ttl_12h_tokens":0}},"output_tokens":1,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":1856}},"sequence_number":7}
+        data: {"type":"response.completed","response":{"id":"resp_35f100c594434f0ca38dc4da","object":"response","created_at":1799074007,"model":"gpt-6.1-sol","status":"completed","output":[{"type":"message","id":"msg_68741ad245a34cd49425a49b","status":"completed","role":"assistant","content":[{"type":"output_text","text":"ok","annotations":[]}]}],"parallel_tool_calls":true,"previous_response_id":null,"tool_choice":"auto","tools":[],"usage":{"input_tokens":1855,"input_tokens_details":{"cached_tokens":1523,"cache_write_tokens":323,"cache_write_tokens_details":{"ttl_30m_tokens":323,"ttl_12h_tokens":0}},"output_tokens":1,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":1856}},"sequence_number":7}
 
 
         '

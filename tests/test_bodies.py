@@ -1,7 +1,6 @@
-"""A body that we encode says what the SDK's own encoding would have said, or fails as that would have."""
+"""A body says what it would have said through a bare client, or fails as that would have."""
 
 import json
-import random
 from collections import OrderedDict
 from dataclasses import make_dataclass
 from datetime import datetime
@@ -16,7 +15,6 @@ from bursts import retrying
 from sdks import SYSTEM
 
 import cachewrap
-from cachewrap._seams.encoding import exact_json
 
 each_api = on(MESSAGES, CHAT, RESPONSES, CONVERSE)
 reordered = OrderedDict(a=1, b=2)
@@ -68,39 +66,6 @@ def test_any_value_is_sent_or_refused_as_by_a_bare_client(fake, api):
     assert outcome(wrapped, VALUES["text"]) == repr({"odd": VALUES["text"]})
 
 
-@pytest.mark.recent
-@each_api
-@pytest.mark.parametrize(("mode", "by_the_sdk"), [("on", False), ("observe", True), ("off", True)])
-def test_only_with_the_mode_on_is_a_body_ours_to_encode(fake, monkeypatch, api, mode, by_the_sdk):
-    encoded, encode = [], json.JSONEncoder.encode
-    monkeypatch.setattr(json.JSONEncoder, "encode", lambda self, value: encoded.append(value) or encode(self, value))
-    request = with_value(api, "only here")
-    api.call(api.client(fake, mode=mode), request)
-    assert any("only here" in repr(value) for value in encoded) == by_the_sdk
-
-
-def test_our_bytes_are_the_standard_librarys():
-    chance = random.Random(0)
-    numbers = [
-        chance.choice((1, -1)) * round(chance.random(), chance.randint(1, 17)) * 10.0**n
-        for n in range(-9, 20)
-        for _ in range(200)
-    ]
-    texts = ["".join(map(chr, range(start, start + 0x800))) for start in (0, 0x2000, 0xF800, 0x1F000)]
-    taken = 0
-    for value in (*numbers, 0.0, -0.0, 1e-4, 1e15, 1e16, -(2**63), 2**64 - 1, *texts, {text: [] for text in texts}):
-        if data := exact_json([value]):
-            assert data == json.dumps([value], ensure_ascii=False, separators=(",", ":")).encode()
-            taken += 1
-    assert taken > len(numbers) / 2
-
-
-def test_a_converse_request_that_we_leave_alone_keeps_botocores_bytes(fake):
-    for client in (fake.client("bedrock"), CONVERSE.client(fake)):
-        client.converse(**CONVERSE.request(SYSTEM, model="meta.llama4-scout-17b-instruct-v1:0"))
-    assert len({request.headers["content-length"] for request in fake.requests}) == 1
-
-
 @each_api
 def test_a_retry_sends_the_same_body(fake, no_backoff, api):
     client = cachewrap.wrap(fake.client(api.kind, **retrying(api)))
@@ -116,3 +81,20 @@ def test_a_number_in_an_invoke_body_keeps_its_value(fake, number):
     body = body.replace('"?"', number).replace(f'"model": "{MESSAGES.model}", ', "")
     CONVERSE.client(fake).invoke_model(modelId=CONVERSE.model, body=body)["body"].read()
     assert repr(fake.requests[0].body["metadata"]["odd"]) == repr(json.loads(number))
+
+
+def test_with_the_mode_off_an_invoke_body_is_not_read(fake, monkeypatch):
+    monkeypatch.setattr("cachewrap._seams.bedrock_operations.parsed", lambda _: 1 / 0)
+    body = json.dumps(MESSAGES.request(SYSTEM, anthropic_version="bedrock-2023-05-31"))
+    reply = CONVERSE.client(fake, mode="off").invoke_model(modelId=CONVERSE.model, body=body)
+    assert cachewrap.stats(reply).input_tokens == fake.requests[0].input_tokens
+
+
+def test_one_changed_byte_anywhere_in_a_file_is_a_change(fake):
+    client, pdf = CONVERSE.client(fake), b"%PDF " + b"total 100 " * 9000
+    for data in (pdf, pdf[:50_001] + b"9" + pdf[50_002:]):
+        request = CONVERSE.request(None, [SYSTEM])
+        document = {"document": {"format": "pdf", "name": "a", "source": {"bytes": data}}}
+        request["messages"][0]["content"].insert(0, document)
+        stats = CONVERSE.call(client, request)
+    assert stats.prompt.stable_end == 0
