@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from cachewrap import _log
-from cachewrap._stats import CacheStats, Miss, PromptMap
+from cachewrap._base.stats import CacheStats, Miss, PromptMap
+from cachewrap._stats import log as _log
 
 
 def made_up(calls: int, names: int) -> Iterator[CacheStats]:

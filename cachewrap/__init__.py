@@ -4,13 +4,13 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._attach import NoStats, stats
-    from ._guard import CacheWarning
-    from ._prewarm import KeptWarm, prewarm
-    from ._stats import CacheStats, Miss, PromptMap
-    from ._steps import Step, step
-    from ._store import MemoryStore
-    from ._wrap import unwrap, wrap
+    from cachewrap._base.guard import CacheWarning
+    from cachewrap._base.stats import CacheStats, Miss, PromptMap
+    from cachewrap._call.steps import Step, step
+    from cachewrap._prewarm import KeptWarm, prewarm
+    from cachewrap._stats.attach import NoStats, stats
+    from cachewrap._store.store import MemoryStore
+    from cachewrap._wrap import unwrap, wrap
 
 __all__ = [
     "CacheStats",
@@ -30,12 +30,12 @@ __all__ = [
 
 if not TYPE_CHECKING:
     _HOMES = {
-        "_attach": ("NoStats", "stats"),
-        "_guard": ("CacheWarning",),
+        "_stats.attach": ("NoStats", "stats"),
+        "_base.guard": ("CacheWarning",),
         "_prewarm": ("KeptWarm", "prewarm"),
-        "_stats": ("CacheStats", "Miss", "PromptMap"),
-        "_steps": ("Step", "step"),
-        "_store": ("MemoryStore",),
+        "_base.stats": ("CacheStats", "Miss", "PromptMap"),
+        "_call.steps": ("Step", "step"),
+        "_store.store": ("MemoryStore",),
         "_wrap": ("unwrap", "wrap"),
     }
 

@@ -1,3 +1,3 @@
-from ._cli import main
+from cachewrap._cli import main
 
 raise SystemExit(main())

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from . import _steps
-from ._attach import link, stats
-from ._context import Binding
-from ._drivers import Driver
-from ._seams.patch import drive
-from ._stats import NOTHING, CacheStats
-from ._steps import Step
-from ._wrap import seam_for
+from cachewrap._base.context import Binding
+from cachewrap._base.drivers import Driver
+from cachewrap._base.stats import NOTHING, CacheStats
+from cachewrap._call import steps as _steps
+from cachewrap._call.steps import Step
+from cachewrap._sdks.patch import drive
+from cachewrap._stats.attach import link, stats
+from cachewrap._wrap import seam_for
 
 
 class KeptWarm(CacheStats, AbstractContextManager["KeptWarm"]):

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from .testing import FakeProvider
+    from cachewrap.testing import FakeProvider
 
 
 @pytest.fixture
 def fake_provider(monkeypatch: pytest.MonkeyPatch) -> Iterator[FakeProvider]:
     """A running FakeProvider, which SDK clients made during the test call by default."""
-    from ._store import PROCESS_STORE
-    from .testing import FakeProvider
+    from cachewrap._store.store import PROCESS_STORE
+    from cachewrap.testing import FakeProvider
 
     PROCESS_STORE.clear()  # or an earlier test's requests would steer this one's, and be blamed for its misses
     with FakeProvider() as fake:

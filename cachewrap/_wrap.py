@@ -4,12 +4,12 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar, Unpack
 
-from ._guard import warn_once
-from ._options import Given, Options, checked
-from ._prices import snapshot
-from ._rules import table
-from ._seams.patch import SeamChanged
-from ._seams.seam import Seam
+from cachewrap._base.guard import warn_once
+from cachewrap._base.rule_table import table
+from cachewrap._call.options import Given, Options, checked
+from cachewrap._sdks.adapter import Seam
+from cachewrap._sdks.patch import SeamChanged
+from cachewrap._stats.prices import snapshot
 
 Client = TypeVar("Client")
 _SEAMS = {"anthropic.": "anthropic", "openai.": "openai", "google.genai.": "gemini", "botocore.": "bedrock"}
@@ -19,7 +19,7 @@ def seam_for(client: Any) -> Seam:
     modules = [base.__module__ + "." for base in getattr(client.__class__, "__mro__", ())]
     for package, name in _SEAMS.items():
         if any(module.startswith(package) for module in modules):
-            seam: Seam = import_module(f"{__package__}._seams.{name}").SEAM
+            seam: Seam = import_module(f"{__package__}._sdks.{name}").SEAM
             if seam.accepts(client):
                 return seam
     if isinstance(client, type):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ._stats import CacheStats
+from cachewrap._base.stats import CacheStats
 
 try:
     from opentelemetry import metrics, trace

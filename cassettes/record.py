@@ -9,9 +9,9 @@ from pathlib import Path
 import vcr
 
 import cachewrap
-from cachewrap._rules import rules_for
-from cachewrap._trial.prompts import CLOCK, handbook, history, with_clock
-from cachewrap._trial.sdks import OUTPUT_CAP, SDKS, OpenAI, messages
+from cachewrap._base.rule_table import rules_for
+from cachewrap._cli.trial.prompts import CLOCK, handbook, history, with_clock
+from cachewrap._cli.trial.sdks import OUTPUT_CAP, SDKS, OpenAI, messages
 from cachewrap.testing import FakeProvider
 from cachewrap.testing._clients import make_client
 

@@ -5,7 +5,8 @@ import warnings
 import pytest
 
 import cachewrap
-from cachewrap import _guard, _store
+from cachewrap._base import guard as _guard
+from cachewrap._store import store as _store
 from cachewrap.testing import FakeProvider
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

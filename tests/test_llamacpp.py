@@ -7,7 +7,7 @@ from pathlib import Path
 
 import openai
 import pytest
-from apis import prose
+from helpers.apis import prose
 
 import cachewrap
 

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from apis import MESSAGES, RESPONSES, on, prose
+from helpers.apis import MESSAGES, RESPONSES, on, prose
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -15,7 +15,7 @@ from opentelemetry.semconv._incubating.metrics.gen_ai_metrics import GEN_AI_CLIE
 
 import cachewrap
 from cachewrap import otel
-from cachewrap._stats import CacheStats, Miss
+from cachewrap._base.stats import CacheStats, Miss
 
 CALL = CacheStats(
     input_tokens=1000,

@@ -3,8 +3,8 @@ import json
 import anthropic
 import pydantic
 import pytest
-from apis import ALL, CHAT, CONVERSE, GEMINI, MARKING, MESSAGES, RESPONSES, on, prose
-from sdks import SYSTEM, both, counts, done, markers, wrapped
+from helpers.apis import ALL, CHAT, CONVERSE, GEMINI, MARKING, MESSAGES, RESPONSES, on, prose
+from helpers.sdks import SYSTEM, both, counts, done, markers, wrapped
 
 import cachewrap
 from cachewrap import prewarm

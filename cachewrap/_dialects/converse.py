@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.dialect import TOOLS, Content, Dialect, Json, Repeats, Usage, dig, only
-from .._core.rules import Rules
-from .messages import MESSAGES, repeats, smallest_output, thinking_is_off
-from .openai import CHAT
+from cachewrap._base.rules import Rules
+from cachewrap._core.prompt.editor import TOOLS, Content, Dialect, Json, Repeats, Usage, dig, only
+from cachewrap._dialects.messages import MESSAGES, repeats, smallest_output, thinking_is_off
+from cachewrap._dialects.openai import CHAT
 
 _METRICS = "amazon-bedrock-invocationMetrics"
 _MODEL_FIELDS = "additionalModelRequestFields"

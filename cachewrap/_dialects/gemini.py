@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
-from .._core.dialect import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json, Usage, dig, without
-from .._core.rules import Rules
+from cachewrap._base.rules import Rules
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json, Usage, dig, without
 
 
 def _total(*counts: Any) -> int | None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.dialect import Dialect, Json, Repeats, Usage, dig, fields
-from .._core.rules import Rules
+from cachewrap._base.rules import Rules
+from cachewrap._core.prompt.editor import Dialect, Json, Repeats, Usage, dig, fields
 
 _MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
 _FALLBACK_BETA = re.compile("fallback-credit|server-side-fallback")

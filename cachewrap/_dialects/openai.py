@@ -3,9 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from .._core.dialect import FIRST_MESSAGE, SYSTEM, Content, Dialect, Json, Usage, dig, fields, only, without
-from .._core.rules import Rules
-from .messages import cache_control, smallest_output, thinking_is_off
+from cachewrap._base.rules import Rules
+from cachewrap._core.prompt.editor import (
+    FIRST_MESSAGE,
+    SYSTEM,
+    Content,
+    Dialect,
+    Json,
+    Usage,
+    dig,
+    fields,
+    only,
+    without,
+)
+from cachewrap._dialects.messages import cache_control, smallest_output, thinking_is_off
 
 SMALLEST_OUTPUT = 16
 """Responses refuses less, and gateways serve Chat Completions through it."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from . import _claude as claude
-from ._call import Call, Part, Turn, calls_tool, new_id, words
-from ._models import find_model
-from ._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
-from ._wire import Answer, Json, Received, Refusal, encode, plain, sse
+from cachewrap.testing import _claude as claude
+from cachewrap.testing._call import Call, Part, Turn, calls_tool, new_id, words
+from cachewrap.testing._models import find_model
+from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
+from cachewrap.testing._wire import Answer, Json, Received, Refusal, encode, plain, sse
 
 THREAD_IDLE_SECONDS = 300
 _FIXED_IN_THREAD = (

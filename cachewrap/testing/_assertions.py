@@ -2,11 +2,11 @@
 
 from contextlib import AbstractContextManager
 
-from .._attach import stats
-from .._core.explain import CHANGES
-from .._record import Record, Totals
-from .._stats import CacheStats
-from .._steps import Step, step
+from cachewrap._base.stats import CacheStats
+from cachewrap._call.steps import Step, step
+from cachewrap._core.explain.misses import CHANGES
+from cachewrap._stats.attach import stats
+from cachewrap._stats.collector import Record, Totals
 
 __tracebackhide__ = True  # pytest then points at the test's own line
 

@@ -4,12 +4,12 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 
-from . import _anthropic as anthropic
-from . import _claude as claude
-from ._call import Call, Part, calls_tool
-from ._models import Model, find_model
-from ._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
-from ._wire import Answer, Json, Refusal, aws_events, compact, encode, plain
+from cachewrap.testing import _anthropic as anthropic
+from cachewrap.testing import _claude as claude
+from cachewrap.testing._call import Call, Part, calls_tool
+from cachewrap.testing._models import Model, find_model
+from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
+from cachewrap.testing._wire import Answer, Json, Refusal, aws_events, compact, encode, plain
 
 _ERROR_TYPES = {
     400: "ValidationException",

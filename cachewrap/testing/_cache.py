@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ._prompt import Prefix, Prompt
+from cachewrap.testing._prompt import Prefix, Prompt
 
 SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
 WRITE_PRICES = {"5m": 1.25, "30m": 1.25, "1h": 2.0, "12h": 2.5}

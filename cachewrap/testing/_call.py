@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
-from ._cache import WRITE_PRICES, Cache, Entry, Plan
-from ._prompt import Block, Prompt, count
-from ._wire import Json, Received, compact
+from cachewrap.testing._cache import WRITE_PRICES, Cache, Entry, Plan
+from cachewrap.testing._prompt import Block, Prompt, count
+from cachewrap.testing._wire import Json, Received, compact
 
 T = TypeVar("T")
 When = Callable[[Json], object] | None

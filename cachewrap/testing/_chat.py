@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 
-from ._call import Call, Part, calls_tool, new_id
-from ._gpt import Rules
-from ._models import find_model
-from ._prompt import Prompt
-from ._wire import Answer, Json, Refusal, plain, sse
+from cachewrap.testing._call import Call, Part, calls_tool, new_id
+from cachewrap.testing._gpt import Rules
+from cachewrap.testing._models import find_model
+from cachewrap.testing._prompt import Prompt
+from cachewrap.testing._wire import Answer, Json, Refusal, plain, sse
 
 
 def completions(call: Call) -> Answer:

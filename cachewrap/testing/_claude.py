@@ -3,9 +3,9 @@
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 
-from ._cache import Plan
-from ._prompt import Block, Prefix, Prompt
-from ._wire import Json, Refusal
+from cachewrap.testing._cache import Plan
+from cachewrap.testing._prompt import Block, Prefix, Prompt
+from cachewrap.testing._wire import Json, Refusal
 
 MAX_MARKERS = 4
 LOOKBACK = 20

@@ -4,11 +4,11 @@ import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from ._cache import automatic_plan
-from ._call import Call, Part, StoredCache, new_id
-from ._models import find_model
-from ._prompt import Block, Prompt, json_block, media_block
-from ._wire import Answer, Json, Refusal, compact, plain, sse
+from cachewrap.testing._cache import automatic_plan
+from cachewrap.testing._call import Call, Part, StoredCache, new_id
+from cachewrap.testing._models import find_model
+from cachewrap.testing._prompt import Block, Prompt, json_block, media_block
+from cachewrap.testing._wire import Answer, Json, Refusal, compact, plain, sse
 
 DEFAULT_TTL = "3600s"
 _STATUSES = {

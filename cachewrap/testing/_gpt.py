@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from . import _anthropic as anthropic
-from . import _claude as claude
-from ._cache import Plan, automatic_plan
-from ._call import Call
-from ._models import Model
-from ._prompt import Block, Kind, Prompt, json_block, media_block, parts_of
-from ._wire import Answer, Json, Refusal, plain
+from cachewrap.testing import _anthropic as anthropic
+from cachewrap.testing import _claude as claude
+from cachewrap.testing._cache import Plan, automatic_plan
+from cachewrap.testing._call import Call
+from cachewrap.testing._models import Model
+from cachewrap.testing._prompt import Block, Kind, Prompt, json_block, media_block, parts_of
+from cachewrap.testing._wire import Answer, Json, Refusal, plain
 
 MAX_WRITES = 4
 MAX_KEY_LENGTH = 64

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ._cache import automatic_plan
-from ._call import Call, Part, Turn, calls_tool, new_id
-from ._models import find_model
-from ._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
-from ._wire import Answer, Json, Refusal, compact, plain, sse
+from cachewrap.testing._cache import automatic_plan
+from cachewrap.testing._call import Call, Part, Turn, calls_tool, new_id
+from cachewrap.testing._models import find_model
+from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
+from cachewrap.testing._wire import Answer, Json, Refusal, compact, plain, sse
 
 
 def interactions(call: Call) -> Answer:

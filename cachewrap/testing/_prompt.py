@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ._models import Model
-from ._wire import Json, compact
+from cachewrap.testing._models import Model
+from cachewrap.testing._wire import Json, compact
 
 CHARS_PER_TOKEN = 4
 MEDIA_TOKENS = 1000

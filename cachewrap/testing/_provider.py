@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Self
 
-from .._rules import stand_ins
-from ._call import Account, Call, Cue, When, take
-from ._clients import ClientKind, environment, make_client
-from ._routes import Route, credential, receive
-from ._server import Connection, Server
-from ._wire import Answer, Json, Received, Refusal
+from cachewrap._base.rule_table import stand_ins
+from cachewrap.testing._call import Account, Call, Cue, When, take
+from cachewrap.testing._clients import ClientKind, environment, make_client
+from cachewrap.testing._routes import Route, credential, receive
+from cachewrap.testing._server import Connection, Server
+from cachewrap.testing._wire import Answer, Json, Received, Refusal
 
 
 class FakeProvider:

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ._call import Call, Part, Turn, new_id, words
-from ._gpt import Rules
-from ._models import find_model
-from ._prompt import Block, Prompt
-from ._wire import Answer, Json, Refusal, plain, sse
+from cachewrap.testing._call import Call, Part, Turn, new_id, words
+from cachewrap.testing._gpt import Rules
+from cachewrap.testing._models import find_model
+from cachewrap.testing._prompt import Block, Prompt
+from cachewrap.testing._wire import Answer, Json, Refusal, plain, sse
 
 MIN_OUTPUT_TOKENS = 16
 _TTLS = ("30m", "12h")

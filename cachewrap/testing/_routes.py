@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from . import _anthropic, _bedrock, _chat, _gemini, _gpt, _interactions, _responses
-from ._call import Call
-from ._wire import Answer, Json, Received, Refusal
+from cachewrap.testing import _anthropic, _bedrock, _chat, _gemini, _gpt, _interactions, _responses
+from cachewrap.testing._call import Call
+from cachewrap.testing._wire import Answer, Json, Received, Refusal
 
 
 class Route(NamedTuple):

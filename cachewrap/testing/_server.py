@@ -10,7 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from ._wire import Answer
+from cachewrap.testing._wire import Answer
 
 
 class Connection(BaseHTTPRequestHandler):

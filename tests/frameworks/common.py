@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from apis import prose
+from helpers.apis import prose
 
 import cachewrap
 

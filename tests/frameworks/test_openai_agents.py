@@ -2,8 +2,7 @@ import asyncio
 
 import agents
 import pytest
-
-from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
+from cachewrap.common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 CACHING = {"prompt_cache_key": "support", "prompt_cache_options": {"mode": "implicit", "ttl": "30m"}}
 

@@ -1,0 +1,1 @@
+"""Plain types and plumbing, which know nothing of prompts or SDKs."""

@@ -1,0 +1,1 @@
+"""The life of one call, whichever SDK makes it."""

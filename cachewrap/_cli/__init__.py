@@ -1,0 +1,51 @@
+"""The `cachewrap` command. Each subcommand is the `run` function of a module that is imported only when asked for."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(argv))
+    try:
+        status: int = import_module(f"cachewrap._cli.{options.pop('command')}").run(**options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`; without the redirection, Python's last flush would complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cachewrap", description="Makes LLM providers' prompt caches hit.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    report = commands.add_parser("report", help="show what the cache saved, and why calls missed it")
+    report.add_argument("logs", nargs="+", metavar="LOG", help="a file written by wrap(client, log=...)")
+    report.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    report.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
+    report.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
+
+    paid = argparse.ArgumentParser(add_help=False)
+    paid.add_argument("--sdk", choices=("anthropic", "openai", "gemini", "bedrock"), help="the client to use")
+    paid.add_argument("--model", metavar="M", help="the model to call")
+    paid.add_argument("--yes", action="store_true", help="do not ask before spending money")
+
+    demo = commands.add_parser("demo", parents=[paid], help="see cachewrap at work, against a fake provider")
+    demo.add_argument("--live", action="store_true", help="call the real provider instead")
+    demo.add_argument("--log", metavar="FILE", help="keep the call log")
+
+    commands.add_parser("confirm", parents=[paid], help="check our assumptions against the live API, for a few cents")
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)

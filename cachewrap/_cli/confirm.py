@@ -1,0 +1,157 @@
+"""`cachewrap confirm`: checks, against a live API, what cachewrap assumes about it.
+
+When a provider refuses a change, the call is resent without it and succeeds. So each check asks that the change is
+still among the call's `changes`, as well as that the provider's counters show its effect.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from cachewrap._base.stats import CacheStats, dollars
+from cachewrap._call.steps import step
+from cachewrap._cli.console import fail, printable
+from cachewrap._cli.trial import Stop, Trial, approved, choose, reaching
+from cachewrap._cli.trial.prompts import CLOCK, handbook, history, question, with_clock
+from cachewrap._cli.trial.sdks import messages
+from cachewrap._prewarm import prewarm
+from cachewrap._stats.attach import stats
+from cachewrap._store.store import MemoryStore
+
+BURST = 4
+_THREADS = "message-threads-2026-08-12"
+
+
+class Refuted(Exception):
+    """The message says what was seen instead."""
+
+
+class Check(NamedTuple):
+    claim: str
+    test: Callable[[Trial, str], None]
+    """Is given a system prompt that no cache holds."""
+    applies: Callable[[Trial], bool]
+
+
+def run(sdk: str | None, model: str | None, yes: bool) -> int:
+    failed = False
+    try:
+        trial = approved(choose(sdk, live=True), model, lambda stand_in: list(_verdicts(stand_in)), yes)
+        with step() as total:
+            for verdict, text in _verdicts(trial):
+                print(f"{verdict}  {printable(text)}", flush=True)
+                failed |= verdict == "FAIL"
+    except Stop as stop:
+        return fail(stop)
+    if (cost := stats(total).cost) is not None:
+        print(f"Spent {dollars(cost)} at list prices.")
+    return int(failed)
+
+
+def _verdicts(trial: Trial) -> Iterator[tuple[str, str]]:
+    answered = 0
+    for claim, test, applies in _CHECKS:
+        if not applies(trial):
+            yield "skip", f"{claim}: not assumed for this model and API"
+            continue
+        verdict = "pass", claim
+        with step(store=MemoryStore(), replays_thinking=False) as calls:
+            try:
+                test(trial, handbook(max(2 * trial.rules.minimum, 1500)))  # real tokens may be longer than ours
+            except (Refuted, Stop) as reason:
+                if not answered + _answered(calls):  # a bad key or model, which would fail every check alike
+                    raise
+                verdict = "FAIL", f"{claim}: {reason}"
+        answered += _answered(calls)
+        yield verdict
+
+
+def _answered(calls: object) -> int:
+    return stats(calls).calls - stats(calls).failed
+
+
+def _is_hit(call: CacheStats) -> bool:
+    return (call.hit_rate or 0) > 0.5
+
+
+def _expect_hit(call: CacheStats) -> None:
+    if not _is_hit(call):
+        raise Refuted(call)
+
+
+def _expect_change(call: CacheStats, words: str) -> None:
+    if not any(words in change for change in call.changes):
+        raise Refuted(f"the request that was answered lacked it (changes: {'; '.join(call.changes) or 'none'})")
+
+
+def _repeat(trial: Trial, system: str) -> None:
+    first = trial.ask(system, question(1))
+    if trial.rules.caching == "markers":
+        _expect_change(first, "marked")
+    _expect_hit(trial.ask(system, question(2)))
+
+
+def _prewarm(trial: Trial, system: str) -> None:
+    with reaching(trial.sdk):
+        warmed = prewarm(trial.client, **trial.request(system))
+    if trial.rules.zero_output and warmed.output_tokens:
+        raise Refuted("the request that was answered had to generate")
+    _expect_hit(trial.ask(system, question(1)))
+
+
+def _burst(trial: Trial, system: str) -> None:
+    calls = trial.ask_at_once(system, [question(number) for number in range(BURST)])
+    if (hits := sum(map(_is_hit, calls))) < BURST - 1:
+        raise Refuted(f"only {hits} of {BURST} calls read the cache")
+
+
+def _late_system(trial: Trial, system: str) -> None:
+    with step(volatile=CLOCK):
+        _, second = (trial.ask(with_clock(system), *history(turn)) for turn in range(2))
+    _expect_change(second, "after the history")
+    _expect_hit(second)
+
+
+def _cut(trial: Trial, system: str) -> None:
+    # The first call shows the prompt, the second where it varies, and the third reads up to there.
+    *_, third = (trial.ask(f"{system}\n\nYou are talking to {who}.", question(1)) for who in ("Ada", "Ben", "Cleo"))
+    _expect_change(third, "cut ")
+    _expect_hit(third)
+
+
+def _hour(trial: Trial, system: str) -> None:
+    with step(ttl="1h"):
+        call = trial.ask(system, question(1))
+    _expect_change(call, "for 1h")
+    if not call.writes_by_ttl.get("1h"):
+        raise Refuted(f"the writes by lifetime were {call.writes_by_ttl}")
+
+
+def _thread(trial: Trial, system: str) -> None:
+    create = partial(trial.client.beta.messages.create, betas=[_THREADS])
+    request = trial.request(system, question(1))
+    with reaching(trial.sdk):
+        first = create(**request, extra_body={"thread": {"type": "create"}})  # older SDKs lack the argument
+        del request["system"]
+        request["messages"] = messages([question(2)])
+        thread = {"type": "continue", "previous_message_id": first.id}
+        second = stats(create(**request, extra_body={"thread": thread}))
+    _expect_change(second, "marked")
+    _expect_hit(second)
+
+
+def _marks(trial: Trial) -> bool:
+    return trial.rules.caching == "markers"
+
+
+_CHECKS = (
+    Check("a repeated prefix is read, and any markers are accepted", _repeat, lambda trial: trial.rules.caches),
+    Check("a pre-warm is read by a real call", _prewarm, lambda trial: trial.rules.caches),
+    Check("a held burst writes once", _burst, lambda trial: trial.rules.caches),
+    Check("a system message after the history is accepted", _late_system, lambda trial: trial.rules.late_system),
+    Check("a text block that was cut is read up to the cut", _cut, _marks),
+    Check("a 1h lifetime is accepted", _hour, lambda trial: _marks(trial) and "1h" in trial.rules.lifetimes),
+    Check(
+        "a thread continues with block markers", _thread, lambda trial: _marks(trial) and trial.sdk.api == "messages"
+    ),
+)

@@ -1,0 +1,104 @@
+"""Folds log records into the report's figures. `Summary.report` is what `--json` prints, so its keys are public."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cachewrap._cli.report.sums import UNKNOWN, Groups, Row, Timeline
+from cachewrap._stats.log import Record
+
+Data = dict[str, Any]
+
+LABELS = ("model", "step", "route")
+
+# Rows rank by their first two columns.
+_SUMMED = (
+    *("cost", "input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),
+    *("saved", "upkeep", "could_save", "calls", "failed"),
+)
+_TALLIED = ("unpriced", "unreported")
+_LOSS = ("cost", "tokens", "calls", "unpriced")
+_EXPLAINED = ("reason", "place", "detail", "fix")
+_MAPPED = ("prompt", "detail", "model", "step")
+
+# For these reasons each place is a separate thing to fix. For the rest, the place only moves with the conversation.
+_PLACED = {"tools_changed", "system_changed", "setting_changed"}
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.groups = {label: Groups() for label in LABELS}
+        self.causes = Groups()
+        self.timeline = Timeline()
+        self.skipped = 0
+
+    def add(self, record: Record | None) -> None:
+        if record is None:
+            self.skipped += 1
+            return
+        row = _row(record)
+        for label, groups in self.groups.items():
+            groups.add(record.get(label), row)
+        if (started := record.get("started")) is not None:
+            self.timeline.add(started, row)
+        if miss := record.get("miss"):
+            self._add_miss(miss, record)
+        if prompt := record.get("prompt"):
+            # A route's most telling prompt is its worst break or, if it never broke, its longest.
+            broke = miss if prompt.get("broke_at") is not None else None
+            weight = (broke["tokens"] if broke else -1, prompt["end"])
+            example = (prompt, broke and broke["detail"], record.get("model"), record.get("step"))
+            self.groups["route"].offer(record.get("route"), weight, example)
+
+    def _add_miss(self, miss: Record, record: Record) -> None:
+        reason, cost = miss["reason"], miss.get("cost", None if miss["tokens"] else 0.0)  # No tokens lost, no dollars.
+        loss = (UNKNOWN if cost is None else cost, miss["tokens"], 1, int(cost is None))
+        cause = (reason, miss.get("place"), miss["fix"]) if reason in _PLACED else reason
+        self.causes.add(cause, loss)
+        self.causes.offer(cause, loss, (*map(miss.get, _EXPLAINED), *map(record.get, LABELS)))
+
+    def report(self, top: int | None) -> Data:
+        """The figures, with at most `top` rows in each table and the rest of the table summed under `others`."""
+        everything = self.groups["model"].top(0)[1] or _row({"calls": 0, "cost": 0.0, "saved": 0.0})
+        report: Data = {"version": 1, "total": _figures(everything), "skipped_lines": self.skipped}
+        for label, groups in self.groups.items():
+            leading, rest = groups.top(top)
+            rows = [
+                {"name": name} | _figures(row) | ({"example": _named(_MAPPED, example)} if example else {})
+                for name, row, example in leading
+            ]
+            report[f"{label}s"] = _table(groups, rows, rest and _figures(rest))
+        leading, rest = self.causes.top(top)
+        rows = [_named(_EXPLAINED + LABELS + _LOSS, example + row) for _, row, example in leading]
+        return report | {
+            "causes": _table(self.causes, rows, rest and _named(_LOSS, rest)),
+            "period": [self.timeline.first, self.timeline.last] if self.timeline.sums else None,
+            "bucket_seconds": self.timeline.span / 1e6,
+            "timeline": [{"start": start / 1e6} | _figures(row) for start, row in sorted(self.timeline.sums.items())],
+        }
+
+
+def _table(groups: Groups, rows: list[Data], others: object) -> Data:
+    return {"rows": rows, "others": others or None, "exact": not groups.dropped}
+
+
+def _row(record: Record) -> Row:
+    values = [UNKNOWN if value is None else value for value in map(record.get, _SUMMED)]
+    cost, prompt, _, read, written, _, _, _, _, calls, failed = values
+    # The ratios' terms. Reads by keep-alive pings help nobody, and a counter that was not reported is not a miss.
+    useful, asked = (read, prompt) if calls and read is not UNKNOWN and prompt else (0, 0)
+    repaid = 0 if written is UNKNOWN else useful
+    return (*values, int(cost is UNKNOWN), calls - failed if read is UNKNOWN else 0, useful, asked, repaid)
+
+
+def _named(names: tuple[str, ...], row: Row) -> Data:
+    return {name: None if value is UNKNOWN else value for name, value in zip(names, row, strict=True)}
+
+
+def _figures(row: Row) -> Data:
+    figures = _named(_SUMMED + _TALLIED, row[:-3])
+    useful, asked, repaid = row[-3:]
+    return figures | {
+        "hit_rate": useful / asked if asked else None,
+        "write_to_read": figures["write_tokens"] / repaid if repaid else None,
+    }

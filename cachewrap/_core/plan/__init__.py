@@ -1,0 +1,1 @@
+"""Learns from traffic which prefixes come back, and chooses the breakpoints."""

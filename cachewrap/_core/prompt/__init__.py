@@ -1,0 +1,1 @@
+"""Reads a request into the blocks and prefixes that a cache sees."""

@@ -1,0 +1,108 @@
+"""A request being edited. The caller's objects are never changed: whatever is edited is copied first."""
+
+from typing import Any
+
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json
+
+Text = tuple[int, int, str]
+"""A part that is plain text: its row, its index there, and the text."""
+_READABLE = frozenset({str, list, tuple})
+
+
+class Draft:
+    def __init__(self, dialect: Dialect, body: Json) -> None:
+        self.dialect, self.given = dialect, body
+        self.rows = rows = dialect.rows(body)
+        self.contents: list[Content] = list(map(dialect.parts, rows))
+        if not _READABLE.issuperset(map(type, self.contents)):
+            raise TypeError("some content is neither text nor a list")  # reading an iterator would use it up
+        self.edited: set[int] = set()
+        self.late: tuple[Json, ...] = ()
+        """Messages to append. Like `rider`, they lie outside the prefix that is planned."""
+        self.rider: Json | None = None
+        """A part to append to the last row."""
+        self.joints: tuple[tuple[int, int], ...] = ()
+        """Where text that is known to be stable ends: a row, and how many parts from its start."""
+        self.stable: tuple[tuple[int, int, int], ...] = ()
+        """Where to cut ahead of changing text that is last already: a row, a part and an offset."""
+
+        self.head_rows = FIRST_MESSAGE
+        while self.head_rows < len(rows) and dialect.role(rows[self.head_rows]) == "system":
+            self.head_rows += 1
+        self.reply = self.reply_before(len(rows))
+        """The model's last turn. The conversation's previous request ended where it starts."""
+        self.system_texts = self.texts(range(SYSTEM, self.head_rows))
+        """As given, whatever is edited."""
+
+    def fork(self) -> "Draft":
+        forked = object.__new__(Draft)
+        forked.__dict__ = self.__dict__ | {"contents": list(self.contents), "edited": set(self.edited)}
+        return forked
+
+    def role(self, row: int) -> str:
+        return self.dialect.role(self.rows[row])
+
+    def parts(self, row: int) -> list[Any]:
+        content = self.contents[row]
+        return [self.dialect.text(content)] if isinstance(content, str) else list(content)
+
+    def set(self, row: int, parts: list[Any]) -> None:
+        self.contents[row] = parts
+        self.edited.add(row)
+
+    def texts(self, rows: range | list[int]) -> list[Text]:
+        found: list[Text] = []
+        for row in rows:
+            content: Any = self.contents[row]
+            if isinstance(content, str):
+                found.append((row, 0, content))
+            elif content:
+                plain = {"type", "text", self.dialect.marker}
+                found += [
+                    (row, index, part["text"])
+                    for index, part in enumerate(content)
+                    if type(part.get("text")) is str and plain.issuperset(part)
+                ]
+        return found
+
+    def is_users_own(self, row: int) -> bool:
+        """A user's message, as opposed to a tool's result in a role of its own."""
+        message = self.rows[row]
+        return self.role(row) == message.get("role", "user") == "user" and bool(message.get(self.dialect.content))
+
+    def reply_before(self, stop: int) -> range:
+        """The last run of assistant rows ahead of this row; empty if there is none."""
+        role, rows = self.dialect.role, self.rows
+        while stop > self.head_rows and role(rows[stop - 1]) != "assistant":
+            stop -= 1
+        start = max(stop - 1, self.head_rows)
+        while start > self.head_rows and role(rows[start - 1]) == "assistant":
+            start -= 1
+        return range(start, stop)
+
+    def holds_reasoning(self, rows: range) -> bool:
+        contents = (self.contents[row] for row in rows)
+        return any(any(map(self.dialect.is_reasoning, parts)) for parts in contents if not isinstance(parts, str))
+
+    def body(self, keep_strings: bool) -> Json:
+        """The edited request, or the given one itself if nothing was edited.
+
+        With `keep_strings`, content given as a string goes out as one, since not every server takes parts.
+        """
+        dialect, body, rows, last = self.dialect, self.given, list(self.rows), len(self.rows) - 1
+        touched = sorted(self.edited | {last} if self.rider else self.edited, reverse=True)
+        for row in touched:
+            content: Any = [*self.parts(row), self.rider] if self.rider and row == last else self.contents[row]
+            if (keep_strings or (row == SYSTEM and dialect.string_system)) and type(dialect.parts(rows[row])) is str:
+                content = "".join(part["text"] for part in content)
+            if row in (TOOLS, SYSTEM):
+                body = dialect.with_section(body, row, content)
+            else:
+                rows[row] = dialect.with_parts(rows[row], content)
+        if self.late or (touched and touched[0] >= FIRST_MESSAGE):
+            rows += self.late
+            for row in touched:
+                if row >= FIRST_MESSAGE and not self.contents[row]:  # all of its text has moved
+                    del rows[row]
+            body = dialect.with_section(body, FIRST_MESSAGE, rows[FIRST_MESSAGE:])
+        return body

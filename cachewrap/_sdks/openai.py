@@ -1,0 +1,64 @@
+"""The openai SDK, at `request`: after the body has become plain data, and outside the SDK's retries."""
+
+from typing import Any
+
+import openai
+from openai._legacy_response import LegacyAPIResponse
+
+from cachewrap._base.drivers import Driver
+from cachewrap._core.prompt.editor import Json, without
+from cachewrap._dialects.openai import CHAT, GATEWAY, RESPONSES
+from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_up
+from cachewrap._sdks.stainless import Stainless, StainlessSeam
+
+_AZURE = (openai.AzureOpenAI, openai.AsyncAzureOpenAI)
+_CLAUDE_GATEWAYS = ("openrouter", "litellm", "bifrost")
+
+
+class Completion(Stainless):
+    sdk = openai
+    aliased = ("headers", "params", "json_data", "extra_json")
+    method = "request"
+
+    def identify(self, client: Any) -> None:
+        url = str(client.base_url)
+        self.provider = "azure" if isinstance(client, _AZURE) else provider_of(url, "openai")
+        lasting_key = None if client._api_key_provider else client.api_key
+        self.address = address(url, lasting_key, client.organization)
+
+
+class Responses(Completion):
+    dialect = RESPONSES
+    helpers = "openai.lib.streaming.responses"
+
+
+class Chat(Completion):
+    helpers = "openai.lib.streaming.chat"
+
+    def settle(self, provider: str, model: str, plans: bool) -> None:
+        self.dialect = GATEWAY if provider in _CLAUDE_GATEWAYS and "claude" in model.lower() else CHAT
+
+
+_POSTS: dict[str, type[Stainless]] = {"/chat/completions": Chat, "/responses": Responses}
+
+
+class OpenAI(StainlessSeam):
+    method = "request"
+    sync_client, async_client = openai.OpenAI, openai.AsyncOpenAI
+    responses = (
+        *(openai.BaseModel, openai.Stream, openai.AsyncStream),
+        *(LegacyAPIResponse, openai.APIResponse, openai.AsyncAPIResponse),
+    )
+
+    def exchange_for(self, method: str, path: str) -> type[Stainless] | None:
+        return _POSTS.get(path) if method == "post" else None
+
+    async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
+        resource, name = (client.chat.completions, "messages") if "messages" in request else (client.responses, "input")
+        parses = "text_format" in request or isinstance(request.get("response_format"), type)
+        method = resource.parse if parses else resource.create
+        with warming_up(request.get(name), {"role": "user", "content": PLACEHOLDER}) as turns:
+            return await driver.result(method(**without(request, "stream", "stream_options") | {name: turns}))
+
+
+SEAM = OpenAI()

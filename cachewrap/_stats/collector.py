@@ -1,0 +1,167 @@
+"""The collector: gathers one call's counters as they arrive, and prices them when someone asks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from threading import Lock
+from typing import Any
+
+from cachewrap._base.guard import Guard
+from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
+from cachewrap._core.prompt.editor import Dialect, Json, Usage, fields
+from cachewrap._stats.prices import Tariff
+
+_PRICING = Guard("pricing a call failed, so its cost is unknown")
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """Holds no prompt and no client, so it may live as long as the response does."""
+
+    dialect: Dialect
+    tariff: Tariff
+    labels: Json
+    """The fields of `CacheStats` that are known before the call is sent."""
+    purpose: Purpose = "call"
+    trusts_reported_model: bool = False
+    counters: Json = field(default_factory=dict)
+    reported: Usage = field(default_factory=Usage)
+    """Counters from outside the body, which stand in until it has any."""
+    earlier: Usage | None = None
+    """The counters of the finished passes of a response that the SDK continues by itself."""
+    response_id: str | None = None
+    verdict: str | None = None
+    tier: object = None
+    written_for: str | None = None
+    """The lifetime that was asked for, where the provider does not say which it billed."""
+    held: float = 0.0
+    changes: tuple[str, ...] = ()
+    miss: Miss | None = None
+    prompt: Callable[[], PromptMap] | None = None
+    would_be: Usage | None = None
+    token_hours: float = 0.0
+    partial: bool = True
+    failed: bool = False
+    reasoned: bool = False
+    """The answer held reasoning."""
+    _final: CacheStats | None = None
+    ended: bool = False
+
+    def see(self, event: Any) -> bool:
+        """Takes what a response or an event reports, and says whether that was anything."""
+        dialect = self.dialect
+        envelope = dialect.envelope(event)
+        self.reasoned = self.reasoned or dialect.shows_reasoning(event)
+        if not (counters := dialect.counters(envelope)):
+            return False
+        # Streams repeat running totals, and a later event may leave out what an earlier one had.
+        self.counters.update({name: value for name, value in fields(counters).items() if value is not None})
+        if dialect.is_interim(envelope):
+            self.earlier, self.counters = self.usage(), {}
+        about, tariff = fields(envelope), self.tariff
+        if type(name := about.get("id")) is str:
+            self.response_id = name
+        self.verdict = dialect.diagnosis(envelope) or self.verdict
+        if type(model := about.get("model")) is str and model not in tariff.models:
+            models = (model, *tariff.models) if self.trusts_reported_model else (*tariff.models, model)
+            self.tariff = tariff._replace(models=models)
+        self.tier = about.get("service_tier") or self.tier
+        return True
+
+    def usage(self) -> Usage:
+        try:
+            usage = self.dialect.usage(self.counters)
+        except (AttributeError, KeyError, TypeError):  # counters of a shape that no provider documents
+            usage = Usage()
+        if usage.total is None and self.reported.total is not None:
+            usage = self.reported
+        if self.earlier:
+            usage.add(self.earlier)
+        if usage.written and not usage.by_ttl and self.written_for:
+            usage.by_ttl = {self.written_for: usage.written}
+        return usage
+
+    @property
+    def stats(self) -> CacheStats:
+        if self._final:
+            return self._final
+        ended, usage = self.ended, self.usage()
+        priced: Json = {"miss": self.miss}
+        with _PRICING:
+            priced |= self._priced(usage)
+        stats = CacheStats(
+            input_tokens=usage.total,
+            uncached_tokens=None if usage.total is None else usage.total - (usage.read or 0) - (usage.written or 0),
+            read_tokens=usage.read,
+            write_tokens=usage.written,
+            output_tokens=usage.output,
+            writes_by_ttl=dict(usage.by_ttl),
+            held=self.held,
+            changes=self.changes,
+            partial=self.partial,
+            calls=int(self.purpose == "call"),
+            failed=int(self.failed),
+            purpose=self.purpose,
+            prompt=self.prompt() if self.prompt else None,
+            **priced,
+            **self.labels,
+        )
+        self._final = stats if ended else None
+        return stats
+
+    def _priced(self, usage: Usage) -> Json:
+        """The fields of `CacheStats` that need a price, if one is known."""
+        if self.failed:  # or one timeout would leave every sum that holds it without a cost
+            return {"cost": 0.0, "saved": 0.0}
+        terms = {"service_tier": self.tier or self.counters.get("serviceTier"), "speed": self.counters.get("speed")}
+        tariff = self.tariff.on_terms(terms)
+        if usage.total is None or not (rates := tariff.rates(usage.total)):
+            return {}
+        priced: Json = {}
+        if miss := self.miss:
+            paid = max(rates["input"], rates["write"]) if usage.written else rates["input"]
+            priced["miss"] = replace(miss, cost=miss.tokens * (paid - rates["read"]))
+        if billed := tariff.bill(usage, rates):
+            cost = billed.cost + self.token_hours * rates["storage"]
+            is_upkeep = self.purpose != "call"
+            priced |= {
+                "cost": cost,
+                "saved": -cost if is_upkeep else billed.uncached - cost,
+                "upkeep": cost * is_upkeep,
+            }
+            if self.would_be and (cheaper := tariff.bill(self.would_be, rates)):
+                priced["could_save"] = cost - cheaper.cost
+        return priced
+
+
+class Totals:
+    """The sum of any number of records in bounded memory. A stream counts from its start, as far as it has got."""
+
+    BATCH = 16
+
+    def __init__(self, while_empty: CacheStats = NOTHING) -> None:
+        self._while_empty, self._sum = while_empty, NOTHING
+        self._records: list[Record] = []
+        self._fold_at = self.BATCH
+        self._lock = Lock()
+
+    def add(self, record: Record) -> None:
+        with self._lock:
+            self._records.append(record)
+            if len(self._records) >= self._fold_at:
+                self._fold()
+
+    @property
+    def stats(self) -> CacheStats:
+        with self._lock:
+            self._fold()
+            total = sum((record.stats for record in self._records), self._sum)
+        return self._while_empty if total is NOTHING else total
+
+    def _fold(self) -> None:
+        running = []
+        for record in self._records:
+            if record.ended:
+                self._sum += record.stats
+            else:
+                running.append(record)
+        self._records, self._fold_at = running, 2 * len(running) + self.BATCH

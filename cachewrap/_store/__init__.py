@@ -1,0 +1,1 @@
+"""What was learned and who is writing what: in memory, or shared through Redis."""

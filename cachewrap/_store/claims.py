@@ -1,0 +1,125 @@
+"""Who is writing which prefix right now, and who waits for it. The caller holds the store's lock.
+
+A call looks at its prefixes from the longest down. It claims those that it will write until it meets another call's
+claim, and waits for that one. So it only ever waits for a prefix shorter than all of its own, and no cycle can form.
+"""
+
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field
+from math import inf
+
+from cachewrap._base.drivers import Signal
+
+MOST_FAILURES = 2
+"""After this many leaders have failed, no entry is taken to be on its way."""
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    key: int
+    owner: "Ticket | None"
+    waiters: set["Ticket"] = field(default_factory=set)
+    changed: Signal = field(default_factory=Signal)
+    warmed: bool = False
+    """It has had its one warm-up."""
+    written: bool = False
+    failures: int = 0
+    """How many of its owners have failed."""
+
+    def notify(self) -> None:
+        signal, self.changed = self.changed, Signal()
+        signal.fire()
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    claims: list[Claim] = field(default_factory=list)
+    """Those that the call made or joined, the longest prefix first."""
+    due: float = inf
+    """When its entries should be readable. Unknown until it is sent."""
+    inherited: Claim | None = None
+    """The longest that it took over with other calls still waiting."""
+    wanted: bool = False
+    on_wanted: Callable[[], None] | None = None
+
+    @property
+    def own(self) -> list[Claim]:
+        return [claim for claim in self.claims if claim.owner is self]
+
+    def want(self) -> None:
+        self.wanted = True
+        if callback := self.on_wanted:
+            callback()
+
+
+class Gate:
+    def __init__(self) -> None:
+        self.claims: dict[int, Claim] = {}
+
+    def enter(self, keys: Iterable[int], writes: Container[int], now: float) -> Ticket:
+        """`keys` are the prefixes that the call expects to write or read, the longest first."""
+        ticket, follows = Ticket(), False
+        for key in keys:
+            claim = self.claims.get(key)
+            # An overdue claim is probably written: a call that does not stream has no way to say so.
+            if claim and (claim.waiters or (claim.owner and claim.owner.due > now)):
+                claim.waiters.add(ticket)
+                follows = True
+            elif key in writes and not follows:
+                claim = self.claims[key] = Claim(key, ticket)
+            else:
+                continue
+            ticket.claims.append(claim)
+        return ticket
+
+    def advance(self, ticket: Ticket, now: float) -> tuple[Ticket, Signal] | None:
+        """The call to wait for and the signal to look again, or None to go ahead."""
+        for claim in ticket.claims:
+            if ticket in claim.waiters:
+                if claim.owner and claim.owner.due > now:
+                    return claim.owner, claim.changed
+                claim.waiters.remove(ticket)
+                if claim.waiters or not claim.owner:
+                    claim.owner = ticket
+                if claim.waiters and not ticket.inherited:
+                    ticket.inherited = claim
+        return None
+
+    def depart(self, ticket: Ticket, due: float) -> None:
+        ticket.due = due
+        for claim in ticket.claims:
+            claim.waiters.discard(ticket)
+            if claim.owner is ticket:
+                claim.notify()
+
+    def hand_over(self, ticket: Ticket, longest: Claim, due: float) -> Ticket:
+        """Passes this claim of a call's, and its shorter ones, to a warm-up for which it then waits."""
+        warm_up = Ticket(ticket.claims[ticket.claims.index(longest) :])
+        for claim in warm_up.claims:
+            if claim.owner is ticket:
+                claim.owner, claim.warmed = warm_up, True
+                claim.waiters.add(ticket)
+        self.depart(warm_up, due)
+        return warm_up
+
+    def ready(self, claims: Iterable[Claim]) -> None:
+        for claim in claims:
+            claim.owner, claim.written = None, True
+            claim.waiters.clear()
+            self._vacate(claim)
+
+    def withdraw(self, ticket: Ticket, failed: bool = False) -> None:
+        """The call wrote nothing. The first waiter to look takes its place."""
+        for claim in ticket.claims:
+            claim.waiters.discard(ticket)
+            if claim.owner in (ticket, None):
+                claim.owner = None
+                claim.failures += failed
+                if claim.failures >= MOST_FAILURES:
+                    claim.waiters.clear()
+                self._vacate(claim)
+
+    def _vacate(self, claim: Claim) -> None:
+        if not claim.waiters and self.claims.get(claim.key) is claim:
+            del self.claims[claim.key]
+        claim.notify()

@@ -1,0 +1,91 @@
+"""Runs a shared store's blocking work on threads of our own, so that no caller waits for it past a limit.
+
+Socket timeouts would not do: they bound neither a name lookup nor a handshake of several round trips. Nor would an
+event loop's default executor, which the application may have filled.
+"""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from cachewrap._base.drivers import Driver, Signal
+from cachewrap._base.guard import warn_once
+
+R = TypeVar("R")
+TIMEOUT = 0.5
+RETRY_AFTER = 2.0
+THREADS = 8
+SLOW, MOST_SLOW = 0.1, 3
+"""This many round trips in a row, each of over that many seconds, count as a failure."""
+
+
+class Errands:
+    """After a failure nobody waits. One errand goes out now and then, and the first to succeed ends that."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._retry_at: float | None = None
+        self._max_bytes, self._queued = max_bytes, dict[object, int]()
+        self._slow, self._slow_at = 0, 0.0
+        self.answered = 0.0
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        """Made on first use, since gevent may patch queues and threads only after a fork."""
+        return ThreadPoolExecutor(THREADS, "cachewrap-store")
+
+    def start(self, job: Callable[[], R], weight: int = 0) -> "Errand[R]":
+        """`weight` is the bytes that the job keeps alive. It is dropped if the queue has no room for them."""
+        now, retry_at, future = time.monotonic(), self._retry_at, None
+        if (retry_at is None or now >= retry_at) and sum(self._queued.copy().values()) < self._max_bytes:
+            if retry_at is not None:
+                self._retry_at = now + RETRY_AFTER
+            self._queued[job] = weight + 1000
+            try:
+                future = self._pool.submit(self._attempt, job)
+                future.add_done_callback(lambda _: self._queued.pop(job, None))
+            except RuntimeError:  # the interpreter is exiting, or no thread is to be had
+                del self._queued[job]
+        return Errand(self, future if retry_at is None else None)
+
+    def _attempt(self, job: Callable[[], R]) -> R | None:
+        began = time.monotonic()
+        try:
+            result = job()
+        except Exception as error:
+            self.fail(type(error).__name__)  # its message may hold the address
+            return None
+        self.answered = time.monotonic()
+        if self.answered - began <= SLOW:
+            self._slow, self._retry_at = 0, None
+        elif began >= self._slow_at:  # those that overlap may have met the same pause
+            self._slow, self._slow_at = self._slow + 1, self.answered
+            if self._slow >= MOST_SLOW:
+                self.fail("slow answers")
+        return result
+
+    def fail(self, cause: str) -> None:
+        self._retry_at = time.monotonic() + RETRY_AFTER
+        warn_once(self, f"the Redis store failed ({cause}). Calls go on with local state until it is back.")
+
+
+class Errand(Generic[R]):
+    """Runs whether or not anyone asks for its result."""
+
+    def __init__(self, errands: Errands, future: Future[R | None] | None) -> None:
+        self._errands, self._future = errands, future
+
+    async def result(self, driver: Driver) -> R | None:
+        """None if it failed or is late."""
+        if not (future := self._future) or not driver.can_wait:
+            return None
+        asked, done = time.monotonic(), Signal()
+        future.add_done_callback(lambda _: done.fire())
+        await driver.wait(TIMEOUT, done)
+        if future.done():
+            return future.result()
+        future.cancel()
+        if self._errands.answered < asked:  # otherwise the server is well, and a burst has filled the queue
+            self._errands.fail("no answer in time")
+        return None

@@ -1,0 +1,281 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from cachewrap._base.stats import CacheStats, Miss, PromptMap
+from cachewrap._cli import main
+from cachewrap._cli.report import sums as _sums
+from cachewrap._stats import log as _log
+
+# Written by the first release. Never regenerate it: it stands for the logs that users already have.
+FROZEN = Path(__file__).parents[1] / "data" / "calls-v1.jsonl"
+AWKWARD = "<img src=x>[/bold]:smile:\x1b[2J\u202e"
+AS_TEXT = r"<img src=x>[/bold]:smile:\x1b[2J\u202e"
+
+
+@pytest.fixture
+def report(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(*arguments):
+        assert main(["report", *map(str, arguments)]) == 0
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in arguments else re.sub(" +", " ", printed)
+
+    return run
+
+
+@pytest.fixture
+def logged(tmp_path):
+    def write(*calls):
+        for stats in calls:
+            _log.append(tmp_path / "calls.jsonl", stats)
+        return tmp_path / "calls.jsonl"
+
+    return write
+
+
+@pytest.fixture
+def awkward(logged):
+    miss = Miss(reason="system_changed", detail=AWKWARD, fix=AWKWARD, place=AWKWARD)
+    prompt = PromptMap(tools_end=0, system_end=0, end=0, stable_end=0, broke_at=0)
+    return logged(CacheStats(model=AWKWARD, step=AWKWARD, route=AWKWARD, started=0, miss=miss, prompt=prompt))
+
+
+def test_totals_of_a_version_1_log(report):
+    assert report(FROZEN, "--json")["total"] == {
+        "calls": 5,
+        "failed": None,
+        "input_tokens": 57_000,
+        "uncached_tokens": 8_300,
+        "read_tokens": 20_000,
+        "write_tokens": 23_700,
+        "output_tokens": 400,
+        "cost": 5.625,
+        "saved": 1.375,
+        "upkeep": 0.375,
+        "could_save": 0.375,
+        "unpriced": 1,
+        "unreported": 1,
+        "hit_rate": 14_000 / 40_000,  # Neither the keep-alive ping nor the call with no counters takes part.
+        "write_to_read": 23_700 / 12_000,  # Nor, here, does the provider that reports no writes.
+    }
+
+
+def test_failed_calls_are_told_apart_from_those_that_reported_nothing(report, logged):
+    log = logged(CacheStats(failed=1, cost=0.0, saved=0.0), CacheStats())
+    total = report(log, "--json")["total"]
+    assert [total[key] for key in ("calls", "failed", "unreported", "unpriced")] == [2, 1, 1, 1]
+    assert "1 call failed with no answer" in report(log)
+    report(log, "--html", page := log.with_suffix(".html"))
+    assert "1 call failed with no answer" in page.read_text("utf-8")
+
+
+def test_groups_rank_by_cost_and_keep_unknown_apart_from_zero(report):
+    figures = report(FROZEN, "--json")
+    assert [(row["name"], row["cost"], row["write_tokens"], row["hit_rate"]) for row in figures["models"]["rows"]] == [
+        ("claude-a", 5.125, 23_700, 0.4),
+        ("gpt-b", 0.5, None, 0.2),
+        ("local-c", None, None, None),
+    ]
+    assert [row["name"] for row in figures["steps"]["rows"]] == ["agent/plan", "résumé", None]
+    assert figures["routes"]["rows"][0]["example"]["prompt"]["broke_at"] == 2500
+
+
+def test_the_terminal_report(report):
+    text = report(FROZEN)
+    assert "Hit rate 35.0% Write/read 1.98 Cost $5.62* Saved $1.38* Could save $0.3750" in text
+    assert "local-c 1 5,000 unknown unknown unknown unknown" in text
+    assert "* 1 call had no known price" in text
+    causes = "$2.75 System changed at system[0], line 3 (2 calls", "volatile=", "$2.00 Expired", "unknown Unsupported"
+    assert sorted(causes, key=text.index) == list(causes)
+
+
+def test_a_cause_that_moves_with_the_conversation_is_one_cause(report, logged):
+    misses = [
+        Miss(reason=reason, detail="d", fix="f", place=f"{part}[{n}]", tokens=1, cost=n)
+        for reason, part in (("message_changed", "messages"), ("tools_changed", "tools"))
+        for n in (2, 1)
+    ]
+    causes = report(logged(*(CacheStats(miss=miss) for miss in misses)), "--json")["causes"]["rows"]
+    assert [(row["place"], row["cost"]) for row in causes] == [("messages[2]", 3), ("tools[2]", 2), ("tools[1]", 1)]
+
+
+def test_top_sums_the_remaining_rows(report):
+    text = report(FROZEN, "--top", 1)
+    assert "gpt-b" not in text
+    assert "(others) 2 15,000 20.0% unknown $0.5000*" in text
+    assert "$2.00* Other causes (2 calls, 12,000 tokens)" in text
+
+
+def test_too_many_routes_keep_the_costliest_and_the_totals(report, logged, monkeypatch):
+    monkeypatch.setattr(_sums, "MAX_GROUPS", 10)
+    log = logged(*(CacheStats(route=f"r{n}", cost=500.0 if n == 42 else 1.0) for n in range(100)))
+    routes = report(log, "--json")["routes"]
+    assert len(routes["rows"]) <= 10
+    assert routes["rows"][0]["name"] == "r42"
+    assert sum(row["cost"] for row in [*routes["rows"], routes["others"]]) == 599
+    assert "routes: some of a row's calls may be counted under others" in report(log)
+
+
+def test_a_long_log_is_bucketed_whatever_its_order(report, logged):
+    log = logged(*(CacheStats(started=1_790_000_400 + n * 7 % 1000 * 60, read_tokens=1) for n in range(1000)))
+    figures = report(log, "--json")
+    assert (figures["period"], figures["bucket_seconds"]) == ([1_790_000_400, 1_790_060_340], 600)
+    assert [(row["start"], row["read_tokens"]) for row in figures["timeline"]] == [
+        (1_790_000_400 + n * 600, 10) for n in range(100)
+    ]
+
+
+def test_logs_split_or_saved_on_windows_read_the_same(report, tmp_path):
+    lines = FROZEN.read_bytes().splitlines()
+    (first := tmp_path / "1").write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(lines[:3]) + b"\r\n")
+    (second := tmp_path / "2").write_bytes(b"\n".join(lines[3:]))
+    assert report(second, first, second, "--json") == report(FROZEN, "--json")
+
+
+def test_counts_that_another_tool_rewrote_as_floats_read_the_same(report, tmp_path):
+    lines = [json.dumps(json.loads(line, parse_int=float)) for line in FROZEN.read_bytes().splitlines()]
+    (log := tmp_path / "log").write_text("\n".join(lines))
+    assert report(log) == report(FROZEN)
+
+
+def test_cut_off_and_empty_lines_are_counted(report, tmp_path):
+    (log := tmp_path / "log").write_bytes(b"\n" + FROZEN.read_bytes() + FROZEN.read_bytes()[:90])
+    assert "5 calls" in (text := report(log))
+    assert "Skipped 2 lines" in text
+
+
+def test_an_empty_log_has_no_calls(report, tmp_path):
+    (log := tmp_path / "log").touch()
+    assert "0 calls" in report(log)
+    report(log, "--html", tmp_path / "page.html")
+    assert "0 calls" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: None, "No such file"),
+        (Path.mkdir, "Is a directory" if os.name == "posix" else "Permission denied"),
+        (lambda path: path.write_text('{"level": "info"}\n'), "not a call log"),
+        (lambda path: path.write_bytes(bytes(range(256))), "not a call log"),
+        (lambda path: path.write_text('{"cachewrap":2,"calls":[]}\n'), "upgrade cachewrap"),
+    ],
+)
+def test_a_bad_file_gets_one_line(make, cause, tmp_path, capsys):
+    make(path := tmp_path / "bad")
+    assert main(["report", str(FROZEN), str(path)]) == 1
+    printed, complaint = capsys.readouterr()
+    assert (printed, complaint.count("\n")) == ("", 1)
+    assert f"{path}: " in complaint
+    assert cause in complaint
+
+
+def test_the_page_never_replaces_a_log(tmp_path):
+    log = shutil.copy(FROZEN, tmp_path)
+    assert main(["report", "--html", log, str(FROZEN)]) == 1
+    assert Path(log).read_bytes() == FROZEN.read_bytes()
+
+
+def test_names_stay_text_in_the_terminal(report, awkward):
+    text = report(awkward)
+    assert text.count(AS_TEXT) == 9
+    assert "\x1b" not in text
+
+
+def test_a_narrow_ascii_terminal_loses_nothing():
+    command = [sys.executable, "-m", "cachewrap", "report", FROZEN]
+    text = subprocess.check_output(command, env=os.environ | {"COLUMNS": "40", "PYTHONIOENCODING": "ascii"}, text=True)
+    assert r"r\xe9sum\xe9 1 10,000 20.0% unknown $0.5000 $0.2500 $0.3750" in re.sub("[ |]+", " ", text)
+
+
+def test_only_the_terminal_report_needs_rich(tmp_path):
+    def run(*options):
+        code = "import runpy, sys; sys.modules['rich'] = None; runpy.run_module('cachewrap')"
+        return subprocess.run([sys.executable, "-c", code, "report", FROZEN, *options], capture_output=True, text=True)
+
+    refused = run()
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert "cachewrap[report]" in refused.stderr
+    assert json.loads(run("--json", "--html", tmp_path / "page.html").stdout)["total"]["calls"] == 5
+    assert (tmp_path / "page.html").exists()
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_is_shown_only_on_a_terminal(terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    main(["report", str(FROZEN), "--json"])
+    assert ("100%" in capsys.readouterr().err) is terminal
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("demo --live --sdk openai --log f", {"sdk": "openai", "live": True, "model": None, "log": "f", "yes": False}),
+        ("confirm --sdk gemini --model m --yes", {"sdk": "gemini", "model": "m", "yes": True}),
+    ],
+)
+def test_other_commands_get_their_options(line, options, monkeypatch):
+    command = types.SimpleNamespace(run=lambda **given: 7 if given == options else given)
+    monkeypatch.setitem(sys.modules, f"cachewrap._cli.{line.split()[0]}", command)
+    assert main(line.split()) == 7
+
+
+PROBE = """<!doctype html><iframe src="page.html" width="%d" height="900"></iframe><pre></pre><script>
+onload = () => {
+  const page = frames[0].document, root = page.documentElement;
+  const boxes = selector => [...page.querySelectorAll(selector)].map(element => element.getBoundingClientRect());
+  document.querySelector("pre").textContent = JSON.stringify({
+    text: page.body.innerText,
+    foreign: page.querySelectorAll("script, link, [src], [href]").length,
+    overflow: root.scrollWidth - root.clientWidth,
+    boxes: Object.fromEntries(%s.map(selector => [selector, boxes(selector)])),
+  });
+};
+</script>"""
+
+
+@pytest.fixture
+def browse(report, tmp_path):
+    """Opens a log's page in Chromium, and returns what was laid out."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("no chromium on PATH")
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--allow-file-access-from-files", "--dump-dom"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+
+    def visit(log, width, *selectors):
+        report(log, "--html", tmp_path / "page.html")
+        (probe := tmp_path / "probe.html").write_text(PROBE % (width, list(selectors)))
+        command = [chromium, *flags, f"--user-data-dir={tmp_path / 'profile'}", probe.as_uri()]
+        dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
+        return json.loads(html.unescape(re.search("<pre>(.*)</pre>", dom)[1]))
+
+    return visit
+
+
+def test_the_page_is_drawn_to_scale_in_a_browser(browse):
+    seen = browse(FROZEN, 1200, ".bar", "rect.read", "polyline", ".track", ".track .breakpoint", ".break")
+    bars, reads, (plain, paid), (track,), breakpoints, (broke,) = seen["boxes"].values()
+    assert len(bars) == 7
+    assert reads[0]["height"] / bars[1]["height"] == pytest.approx(0.6, abs=0.01)
+    assert paid["height"] / plain["height"] == pytest.approx(5.625 / 7, abs=0.01)
+    places = [(pin["x"] + pin["width"] / 2 - track["x"]) / track["width"] for pin in (*breakpoints, broke)]
+    assert places == pytest.approx([0.6, 0.99, 0.25], abs=0.01)
+    assert "Breaks at about token 2,500: the system prompt changed at system[0], line 3" in seen["text"]
+    assert (seen["foreign"], seen["overflow"]) == (0, 0)
+
+
+def test_names_stay_text_in_a_narrow_browser(browse, awkward):
+    seen = browse(awkward, 380)
+    assert seen["text"].count(AS_TEXT) == 13
+    assert (seen["foreign"], seen["overflow"]) == (0, 0)
