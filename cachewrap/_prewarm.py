@@ -7,11 +7,11 @@ from typing import Any
 from cachewrap._base.context import Binding
 from cachewrap._base.drivers import Driver
 from cachewrap._base.stats import NOTHING, CacheStats
-from cachewrap._call import steps as _steps
+from cachewrap._call import steps
 from cachewrap._call.steps import Step
 from cachewrap._sdks.patch import drive
 from cachewrap._stats.attach import link, stats
-from cachewrap._wrap import seam_for
+from cachewrap._wrap import adapter_for
 
 
 class KeptWarm(CacheStats, AbstractContextManager["KeptWarm"]):
@@ -34,18 +34,18 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
     more. With `keep_alive=True` the result is a `KeptWarm`, and the prefix is renewed until that is closed.
     Unless the mode is "on", nothing is sent.
     """
-    seam = seam_for(client)
-    if not (patch := seam.patch_of(client)):
+    adapter = adapter_for(client)
+    if not (patch := adapter.patch_of(client)):
         raise TypeError("prewarm needs a wrapped client, so that it warms what will be sent. Call wrap(client) first.")
-    outer = _steps.current.get()
-    mode = _steps.options_in(outer, patch.options).mode
+    outer = steps.current.get()
+    mode = steps.options_in(outer, patch.options).mode
 
     async def work(driver: Driver) -> CacheStats:
         step = Step(None, {"keep_alive": True}).begin(outer) if keep_alive else outer
         result = NOTHING
         if mode == "on":
-            with Binding(_steps.current, step):
-                result = stats(await seam.warm(client, request, driver))
+            with Binding(steps.current, step):
+                result = stats(await adapter.warm(client, request, driver))
         if not keep_alive or not step:
             return result
         kept = KeptWarm(**vars(result))
@@ -53,4 +53,4 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
         link(kept, step.totals[0])
         return kept
 
-    return drive(seam.is_async(client), work)
+    return drive(adapter.is_async(client), work)

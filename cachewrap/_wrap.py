@@ -1,27 +1,29 @@
 """Wraps and unwraps a client."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, TypeVar, Unpack
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from cachewrap._base.guard import warn_once
-from cachewrap._base.rule_table import table
-from cachewrap._call.options import Given, Options, checked
-from cachewrap._sdks.adapter import Seam
-from cachewrap._sdks.patch import SeamChanged
-from cachewrap._stats.prices import snapshot
+from cachewrap._base.rules import table
+from cachewrap._call.options import Options, checked
+from cachewrap._sdks.adapter import Adapter
+from cachewrap._sdks.patch import SdkChanged
+from cachewrap._stats.prices import price_list
 
 Client = TypeVar("Client")
-_SEAMS = {"anthropic.": "anthropic", "openai.": "openai", "google.genai.": "gemini", "botocore.": "bedrock"}
+P = ParamSpec("P")
+_ADAPTERS = {"anthropic.": "anthropic", "openai.": "openai", "google.genai.": "gemini", "botocore.": "bedrock"}
 
 
-def seam_for(client: Any) -> Seam:
+def adapter_for(client: Any) -> Adapter:
     modules = [base.__module__ + "." for base in getattr(client.__class__, "__mro__", ())]
-    for package, name in _SEAMS.items():
+    for package, name in _ADAPTERS.items():
         if any(module.startswith(package) for module in modules):
-            seam: Seam = import_module(f"{__package__}._sdks.{name}").SEAM
-            if seam.accepts(client):
-                return seam
+            adapter: Adapter = import_module(f"{__package__}._sdks.{name}").ADAPTER
+            if adapter.accepts(client):
+                return adapter
     if isinstance(client, type):
         fix = f"Pass an instance: wrap({client.__name__}())."
     elif modules[0].startswith("aiobotocore."):
@@ -34,7 +36,17 @@ def seam_for(client: Any) -> Seam:
     raise TypeError(f"cachewrap does not know {client.__class__.__module__}.{client.__class__.__qualname__}. {fix}")
 
 
-def wrap(client: Client, **options: Unpack[Given]) -> Client:
+class _TakesOptions(Protocol[P]):
+    def __call__(self, client: Client, *args: P.args, **options: P.kwargs) -> Client: ...
+
+
+def _typed_by(options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
+    """Gives a function's `**options` the names and types of the fields of `Options`."""
+    return lambda function: function
+
+
+@_typed_by(Options)
+def wrap(client: Client, **options: Any) -> Client:
     """Makes the provider's prompt cache hit for this client's calls, and gives every response `cache_stats`.
 
     The client is changed in place and returned; copies made afterwards are wrapped too. Wrapping it again replaces
@@ -42,18 +54,20 @@ def wrap(client: Client, **options: Unpack[Given]) -> Client:
     """
     settings = Options(**checked(options))
     table()
-    snapshot()  # or some call, or the first to read a cost, would stall while the price list loads
+    price_list()  # or some call, or the first to read a cost, would stall while the price list loads
     try:
-        seam_for(client).cover(client, settings)
-    except (SeamChanged, ImportError, AttributeError) as error:
+        adapter_for(client).cover(client, settings)
+    except (SdkChanged, ImportError, AttributeError) as error:
         sdk = client.__class__.__module__.replace("google.genai", "google-genai").partition(".")[0]
-        warn_once((sdk, "seam"), f"this version of {sdk} is not supported ({error}), so the client was left unwrapped.")
+        warn_once(
+            (sdk, "adapter"), f"this version of {sdk} is not supported ({error}), so the client was left unwrapped."
+        )
     return client
 
 
 def unwrap(client: Client) -> Client:
     """Undoes `wrap` for this client. Copies made while it was wrapped stay wrapped."""
     with suppress(ImportError, AttributeError):  # an unsupported version, which was never wrapped
-        if patch := seam_for(client).patch_of(client):
+        if patch := adapter_for(client).patch_of(client):
             patch.undo()
     return client

@@ -9,7 +9,7 @@ from pathlib import Path
 import vcr
 
 import cachewrap
-from cachewrap._base.rule_table import rules_for
+from cachewrap._base.rules import rules_for
 from cachewrap._cli.trial.prompts import CLOCK, handbook, history, with_clock
 from cachewrap._cli.trial.sdks import OUTPUT_CAP, SDKS, OpenAI, messages
 from cachewrap.testing import FakeProvider

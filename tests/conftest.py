@@ -5,8 +5,8 @@ import warnings
 import pytest
 
 import cachewrap
-from cachewrap._base import guard as _guard
-from cachewrap._store import store as _store
+from cachewrap._base import guard
+from cachewrap._store.store import PROCESS_STORE
 from cachewrap.testing import FakeProvider
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -19,8 +19,8 @@ def fresh_and_quiet():
 
     The guards turn our own faults into warnings, so without this a broken stage could pass unnoticed.
     """
-    _store.PROCESS_STORE.clear()
-    _guard._warned.clear()
+    PROCESS_STORE.clear()
+    guard._warned.clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", cachewrap.CacheWarning)
         yield

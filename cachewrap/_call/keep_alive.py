@@ -5,18 +5,15 @@ real call starts it again.
 """
 
 import time
-from typing import TYPE_CHECKING
 
-from cachewrap._base.drivers import Signal
+from cachewrap._base.data import digest
+from cachewrap._base.drivers import Driver, Signal
 from cachewrap._base.guard import Guard
-from cachewrap._call.own_requests import may_renew, renew
+from cachewrap._call.own_requests import OwnRequests, may_renew
 from cachewrap._call.steps import Step
-from cachewrap._core.plan.memory import Visit
-from cachewrap._core.prompt.blocks import digest
-
-if TYPE_CHECKING:
-    from cachewrap._call.call import Call
-    from cachewrap._core.pipeline import Preparation
+from cachewrap._core.plan.match import common_prefix
+from cachewrap._core.plan.memory import PastRequest
+from cachewrap._core.stages import Planned
 
 EARLY = 0.1
 """The share of a lifetime by which a ping comes before the end."""
@@ -27,22 +24,18 @@ GIVEN_UP = 1_000_000
 _GUARD = Guard("a keep-alive ping failed, so that prefix is no longer kept alive")
 
 
-def keep_alive(call: "Call", prepared: "Preparation", step: Step) -> None:
-    exchange, entries = call.exchange, prepared.visit.entries
-    can_ping = may_renew(prepared) and not exchange.caches_by_itself(call)
-    if entries and can_ping and step.running and exchange.driver.can_wait:
-        keeper = Keeper(call, prepared, step, *entries[-1])
-        step.keep(keeper, superseded=set(prepared.prompt.keys).__contains__)
-        exchange.driver.spawn(keeper.run())
+def keep_alive(own: OwnRequests, step: Step, driver: Driver, planned: Planned) -> None:
+    if planned.past.entries and step.running and may_renew(planned):
+        keeper = Keeper(planned, own, step, driver)
+        step.keep(keeper, superseded=set(planned.prompt.keys).__contains__)
+        driver.spawn(keeper.run())
 
 
 class Keeper:
-    def __init__(
-        self, call: "Call", prepared: "Preparation", step: Step, position: int, lifetime: int, expires: float
-    ) -> None:
-        self.call, self.prepared, self.step = call, prepared, step
-        self.position, self.lifetime, self.expires = position, lifetime, expires
-        self.key = prepared.prompt.keys[position]
+    def __init__(self, planned: Planned, own: OwnRequests, step: Step, driver: Driver) -> None:
+        self.planned, self.own, self.step, self.driver, self.store = planned, own, step, driver, own.store
+        self.position, self.lifetime, self.expires = planned.past.entries[-1]
+        self.key = planned.prompt.key(self.position)
         self._stopped = Signal()
 
     def stop(self) -> None:
@@ -50,29 +43,23 @@ class Keeper:
 
     async def run(self) -> None:
         with _GUARD:
-            while await self._is_due():
-                if not (expires := await self._take_turn()):
-                    continue
-                was_read = False
-                try:
-                    usage = await renew(self.call, "keep-alive", self.prepared, self.position)
-                    was_read = bool(usage.read) and (usage.written or 0) <= (usage.read or 0) / 20
-                finally:
-                    if not was_read:
-                        self._latest().pings = GIVEN_UP
-                        self.stop()
-                self.expires = expires
+            while self.step.running and not self._stopped.fired:
+                if (wait := self.expires - time.time() - self.lifetime * EARLY) > 0:
+                    await self.driver.wait(min(wait, LOOK_EVERY), self._stopped)
+                elif expires := await self._take_turn():
+                    await self._ping()
+                    self.expires = expires
 
     async def _take_turn(self) -> float | None:
         """Counts a ping as sent and gives the new expiry, unless the prefix was renewed or the budget is spent."""
-        store, prepared, driver = self.call.options.store, self.prepared, self.call.exchange.driver
-        if store.fleet:
-            await store.fleet.fetch(prepared.endpoint.key, prepared.route.key, [self.key]).result(driver)
-            if self._expiry(self._latest()) <= self.expires:
-                reserved = store.fleet.reserve_warm_up(digest(self.key, self._latest().name, self._latest().pings), 0)
-                if await reserved.result(driver) is False:
-                    await driver.wait(LOOK_EVERY, self._stopped)
-                    return None
+        store, traffic = self.store, self.planned.traffic
+        await store.fetch(traffic.endpoint.key, traffic.route.key, [self.key]).result(self.driver)
+        latest = self._latest()
+        if self._expiry(latest) <= self.expires:
+            reserved = store.reserve(digest(self.key, latest.name, latest.pings), 0)
+            if await reserved.result(self.driver) is False:
+                await self.driver.wait(LOOK_EVERY, self._stopped)
+                return None
         with store.lock:
             latest, now = self._latest(), time.time()
             if (expires := self._expiry(latest)) > self.expires:
@@ -82,41 +69,39 @@ class Keeper:
                 self.stop()
                 return None
             latest.pings += 1
-            self._renew(now)
+            self._note_renewal(latest, now)
+        store.save(traffic, latest)
         return now + self.lifetime
+
+    async def _ping(self) -> None:
+        was_read = False
+        try:
+            usage = await self.own.renew("keep-alive", self.planned, self.position)
+            was_read = bool(usage.read) and (usage.written or 0) <= (usage.read or 0) / 20
+        finally:
+            if not was_read:
+                self._latest().pings = GIVEN_UP
+                self.stop()
 
     def _affordable_pings(self) -> float:
         """As many as cost no more than the miss, which spares whatever has a longer lifetime."""
-        tokens, rules = self.prepared.tokens, self.prepared.rules
-        spared = max((at for at, lifetime, _ in self.prepared.visit.entries if lifetime > self.lifetime), default=0)
-        kept = tokens(self.position)
-        miss = (kept - tokens(spared)) * (rules.premiums.get(self.lifetime, 1.0) - rules.read)
-        return max(miss, 0) // max(kept * rules.read + tokens(-1) - kept, 1)
-
-    async def _is_due(self) -> bool:
-        while self.step.running and not self._stopped.fired:
-            if (left := self.expires - time.time()) <= self.lifetime * EARLY:
-                return True
-            await self.call.exchange.driver.wait(min(left - self.lifetime * EARLY, LOOK_EVERY), self._stopped)
-        return False
-
-    def _latest(self) -> Visit:
-        return self.call.options.store.memory.index.get(self.key) or self.prepared.visit
-
-    def _expiry(self, visit: Visit) -> float:
-        return max((expires for at, _, expires in visit.entries if at == self.position), default=0.0)
-
-    def _renew(self, now: float) -> None:
-        store, prepared, keys, latest = (
-            self.call.options.store,
-            self.prepared,
-            self.prepared.prompt.keys,
-            self._latest(),
+        prompt, kept = self.planned.prompt, self.position
+        spared = max(
+            (entry.position for entry in self.planned.past.entries if entry.lifetime > self.lifetime), default=0
         )
-        for visit in {latest, *filter(None, map(store.memory.index.get, prepared.landmarks))}:
-            visit.entries = [
-                (at, life, now + life if at <= self.position and visit.keys[at] == keys[at] else expires)
-                for at, life, expires in visit.entries
+        miss = (kept - spared) * (prompt.rules.premiums.get(self.lifetime, 1.0) - prompt.rules.read)
+        return max(miss, 0) // max(kept * prompt.rules.read + prompt.end - kept, 1)
+
+    def _latest(self) -> PastRequest:
+        return self.store.memory.index.get(self.key) or self.planned.past
+
+    def _expiry(self, past: PastRequest) -> float:
+        return max((entry.expires for entry in past.entries if entry.position == self.position), default=0.0)
+
+    def _note_renewal(self, latest: PastRequest, now: float) -> None:
+        for past in {latest, *filter(None, map(self.store.memory.index.get, self.planned.past.index_keys))}:
+            renewed = min(common_prefix(self.planned.prompt, past), self.position)
+            past.entries = [
+                entry._replace(expires=now + entry.lifetime) if entry.position <= renewed else entry
+                for entry in past.entries
             ]
-        if store.fleet:
-            store.fleet.save(prepared.endpoint, prepared.route, latest)

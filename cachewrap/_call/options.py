@@ -4,16 +4,19 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from functools import cached_property
 from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args, get_origin, get_type_hints
+from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
 
 from cachewrap._base.guard import warn_once
-from cachewrap._base.rule_table import table
-from cachewrap._base.rules import Rules
+from cachewrap._base.rules import Rules, table
 from cachewrap._base.stats import CacheStats
+from cachewrap._core.prompt.editor import Editor
+from cachewrap._core.stages import Target
+from cachewrap._store.redis import store_at
 from cachewrap._store.store import PROCESS_STORE, MemoryStore
 
 Mode = Literal["on", "observe", "off"]
@@ -21,52 +24,6 @@ Lifetime = Literal["auto", "5m", "30m", "1h", "12h"]
 Hook = Callable[[CacheStats], object]
 Pattern = str | re.Pattern[str]
 PRICES = ("input", "output", "read", "write", "write_1h", "write_12h", "storage")
-
-
-class Given(TypedDict, total=False):
-    mode: Mode
-    ttl: Lifetime
-    reorder: bool | Literal["anywhere"]
-    volatile: Pattern | Iterable[Pattern] | None
-    replays_thinking: bool | Literal["auto"]
-    hold: float
-    keep_alive: bool
-    stored_caches: bool
-    store: MemoryStore | str | None
-    scope: str | None
-    model: str | Mapping[str, str] | None
-    provider: str | None
-    rules: Mapping[str, Mapping[str, Any]] | None
-    prices: Mapping[str, Mapping[str, float]] | None
-    on_call: Hook | Iterable[Hook] | None
-    log: str | os.PathLike[str] | None
-    show_text: bool
-    diagnostics: bool
-
-
-@dataclass(frozen=True)
-class Options:
-    mode: Mode = "on"
-    ttl: str = "auto"
-    reorder: bool | Literal["anywhere"] = True
-    volatile: tuple[re.Pattern[str], ...] = ()
-    replays_thinking: bool | Literal["auto"] = "auto"
-    hold: float = 5.0
-    keep_alive: bool = False
-    stored_caches: bool = False
-    store: MemoryStore = PROCESS_STORE
-    scope: str | None = None
-    model: str | Mapping[str, str] | None = None
-    provider: str | None = None
-    rules: Mapping[str, Mapping[str, Any]] | None = None
-    prices: Mapping[str, Mapping[str, float]] | None = None
-    on_call: tuple[Hook, ...] = ()
-    log: str | None = None
-    show_text: bool = False
-    diagnostics: bool = False
-
-    def hinted_model(self, requested: str) -> str | None:
-        return self.model.get(requested) if isinstance(self.model, Mapping) else self.model
 
 
 def environment_mode() -> Mode | None:
@@ -83,8 +40,9 @@ def environment_mode() -> Mode | None:
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options as `Options` holds them. Raises TypeError or ValueError with the fix."""
-    _known("option", given, list(_CHECKS))
-    return {name: _CHECKS[name](name, value) for name, value in given.items()}
+    checks = {spec.name: spec.metadata["check"] for spec in fields(Options)}
+    _known("option", given, list(checks))
+    return {name: checks[name](name, value) for name, value in given.items()}
 
 
 def _known(what: str, names: Iterable[str], valid: list[str]) -> None:
@@ -143,8 +101,6 @@ def _store(name: str, value: Any) -> MemoryStore:
     if value is None or isinstance(value, MemoryStore):
         return PROCESS_STORE if value is None else value
     if isinstance(value, str) and re.match(r"(redis|rediss|valkey|valkeys|unix)://", value):
-        from cachewrap._store.redis import store_at
-
         return store_at(value)
     # The value is left out of the message, since a URL may hold a password.
     raise ValueError("store takes a cachewrap.MemoryStore() or a URL such as 'redis://localhost:6379/0'.")
@@ -175,18 +131,18 @@ def _by_model(name: str, value: Any, example: str, valid: list[str], fits: Calla
     for pattern, row in value.items():
         _pattern(name, pattern)
         _known(f"field of {name}", row, valid)
-        for field, setting in row.items():
-            if not fits(field, setting):
-                raise ValueError(f"{name}[{pattern!r}][{field!r}]={setting!r} is not valid. See docs/reference.md.")
+        for key, setting in row.items():
+            if not fits(key, setting):
+                raise ValueError(f"{name}[{pattern!r}][{key!r}]={setting!r} is not valid. See docs/reference.md.")
     return {pattern: deepcopy(dict(row)) for pattern, row in value.items()}
 
 
-def _fits_rule(field: str, value: Any) -> bool:
-    kind = get_type_hints(Rules)[field]
-    if field == "lifetimes":
+def _fits_rule(name: str, value: Any) -> bool:
+    kind = get_type_hints(Rules)[name]
+    if name == "lifetimes":
         rows = value.items() if isinstance(value, dict) else ()
         return bool(rows) and all(re.fullmatch(r"[1-9]\d*[smh]", str(ttl)) and _is_amount(cost) for ttl, cost in rows)
-    if field == "resets":
+    if name == "resets":
         return isinstance(value, dict) and all(lost in ("tools", "system", "messages") for lost in value.values())
     if get_origin(kind) is Literal:
         return value in get_args(kind)
@@ -221,23 +177,54 @@ def _log(name: str, value: Any) -> str | None:
 
 
 _switch = _one_of(True, False)
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "mode": _one_of(*get_args(Mode)),
-    "ttl": _one_of(*get_args(Lifetime)),
-    "reorder": _one_of(True, False, "anywhere"),
-    "volatile": _volatile,
-    "replays_thinking": _one_of("auto", False, True),
-    "hold": _hold,
-    "keep_alive": _switch,
-    "stored_caches": _switch,
-    "store": _store,
-    "scope": _text,
-    "model": _model,
-    "provider": _provider,
-    "rules": _rules,
-    "prices": _prices,
-    "on_call": _hooks,
-    "log": _log,
-    "show_text": _switch,
-    "diagnostics": _switch,
-}
+
+
+def _option(default: Any, check: Callable[[str, Any], Any] = _switch) -> Any:
+    return field(default=default, metadata={"check": check})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The types are those that a caller may give. Each check gives one form of them, which the properties name."""
+
+    mode: Mode = _option("on", _one_of(*get_args(Mode)))
+    ttl: Lifetime = _option("auto", _one_of(*get_args(Lifetime)))
+    reorder: bool | Literal["anywhere"] = _option(True, _one_of(True, False, "anywhere"))
+    volatile: Pattern | Iterable[Pattern] | None = _option((), _volatile)
+    replays_thinking: bool | Literal["auto"] = _option("auto", _one_of("auto", False, True))
+    hold: float = _option(5.0, _hold)
+    keep_alive: bool = _option(False)
+    stored_caches: bool = _option(False)
+    store: MemoryStore | str | None = _option(PROCESS_STORE, _store)
+    scope: str | None = _option(None, _text)
+    model: str | Mapping[str, str] | None = _option(None, _model)
+    provider: str | None = _option(None, _provider)
+    rules: Mapping[str, Mapping[str, Any]] | None = _option(None, _rules)
+    prices: Mapping[str, Mapping[str, float]] | None = _option(None, _prices)
+    on_call: Hook | Iterable[Hook] | None = _option((), _hooks)
+    log: str | os.PathLike[str] | None = _option(None, _log)
+    show_text: bool = _option(False)
+    diagnostics: bool = _option(False)
+
+    @cached_property
+    def patterns(self) -> tuple[re.Pattern[str], ...]:
+        return cast(tuple[re.Pattern[str], ...], self.volatile)
+
+    @cached_property
+    def hooks(self) -> tuple[Hook, ...]:
+        return cast(tuple[Hook, ...], self.on_call)
+
+    @cached_property
+    def own_store(self) -> MemoryStore:
+        return cast(MemoryStore, self.store)
+
+    def hinted_model(self, requested: str) -> str | None:
+        return self.model if self.model is None or isinstance(self.model, str) else self.model.get(requested)
+
+    def target(
+        self, editor: Editor, rules: Rules, model: str, endpoint: int, betas: str = "", in_step: bool = False
+    ) -> Target:
+        return Target(
+            *(editor, rules, model, endpoint, betas, self.ttl, self.reorder, self.patterns, self.replays_thinking),
+            *(self.scope, self.show_text, self.diagnostics, self.keep_alive and in_step),
+        )

@@ -1,57 +1,66 @@
-"""Requests of our own, such as warm-ups and pings. Each is made for a call, and counted apart from it."""
+"""Warm-ups and keep-alive pings. Each is made from a call's prompt, and counted apart from it."""
 
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
+from cachewrap._base.data import Json
 from cachewrap._base.stats import Purpose
-from cachewrap._core.pipeline import Preparation
-from cachewrap._core.prompt.editor import Usage
-from cachewrap._core.write import renewal
+from cachewrap._base.usage import Usage
+from cachewrap._call.reporter import Reporter
+from cachewrap._core.stages import Planned
+from cachewrap._core.write import write_warm_up
 from cachewrap._stats.collector import Record
-
-if TYPE_CHECKING:
-    from cachewrap._call.call import Call
+from cachewrap._store.store import MemoryStore
 
 
-def record_beside(call: "Call", purpose: Purpose) -> Record:
-    """An empty one with the call's labels and prices."""
-    now, own = time.time(), call.record
-    tariff, labels = own.tariff._replace(when=now), own.labels | {"started": now}
-    return Record(own.dialect, tariff, labels, purpose, own.trusts_reported_model, partial=False)
+class OwnRequests(NamedTuple):
+    send: Callable[[Json, dict[str, str]], Awaitable[Any]]
+    refusal: Callable[[BaseException], tuple[int, str]]
+    record: Record
+    """The call's, whose labels and prices they share."""
+    reporter: Reporter
+    store: MemoryStore
+    has_placeholder: bool
+    """The call is a pre-warm, whose last turn we made up."""
+
+    async def renew(self, purpose: Purpose, planned: Planned, stop: int) -> Usage:
+        """Writes or reads the prompt up to a position."""
+        record, entries = self.record.beside(purpose, began := time.time()), planned.past.entries
+        lifetime = next(
+            (one.lifetime for one in entries if one.position >= stop), planned.prompt.rules.default_lifetime
+        )
+        plan = planned.planner.up_to(stop, lifetime) if planned.steers else planned.plan
+        request = write_warm_up(planned, plan, self.has_placeholder)
+        try:
+            record.see(await self.send(request.body, request.headers))
+        except Exception as error:
+            if self.refusal(error)[0] == 400:
+                needs_output(planned)
+            with self.store.lock:
+                planned.traffic.fail("warm-ups", began, time.time())
+            raise
+        with self.store.lock:
+            planned.traffic.succeed("warm-ups")
+        self.reporter.count(record)
+        self.reporter.publish(record)
+        return record.usage()
 
 
-def account(call: "Call", record: Record) -> None:
-    call.add_to_steps(record)
-    call.publish(record)
-
-
-def may_renew(prepared: Preparation) -> bool:
-    """Whether a request of our own may be made from this call's. One that ends in a partial answer is its own."""
-    draft = prepared.given
+def may_renew(planned: Planned) -> bool:
+    """Whether a request of our own may be made from this one unasked. Not from one that ends in a partial answer."""
+    draft = planned.given.draft
     is_whole = draft.reply.stop < len(draft.rows) or not draft.reply
-    return is_whole and prepared.dialect.warms_cheaply(draft.given) and not prepared.suspends("warm-ups")
+    return (
+        is_whole
+        and draft.editor.warms_cheaply(draft.given)
+        and "warm-ups" not in planned.traffic.suspended(time.time())
+    )
 
 
-async def renew(call: "Call", purpose: Purpose, prepared: Preparation, stop: int) -> Usage:
-    """Sends a warm-up or a ping for the call's prompt up to a position."""
-    record = record_beside(call, purpose)
-    request = renewal(prepared, stop, has_placeholder=bool(call.warming and call.warming.has_placeholder))
-    try:
-        record.see(await call.exchange.probe(request.body, request.headers))
-    except Exception as error:
-        if call.exchange.refusal(error)[0] == 400:
-            needs_output(prepared)
-        with call.options.store.lock:
-            prepared.fail("warm-ups", record.labels["started"], time.time())
-        raise
-    with call.options.store.lock:
-        prepared.succeed("warm-ups")
-    account(call, record)
-    return record.usage()
-
-
-def needs_output(prepared: Preparation) -> bool:
+def needs_output(planned: Planned) -> bool:
     """Notes that a warm-up without output was refused, and says whether that is news."""
-    is_news = prepared.rules.zero_output and not prepared.endpoint.needs_output
-    prepared.endpoint.needs_output |= is_news
+    endpoint = planned.traffic.endpoint
+    is_news = planned.prompt.rules.zero_output and not endpoint.needs_output
+    endpoint.needs_output |= is_news
     return is_news

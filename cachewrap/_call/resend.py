@@ -1,16 +1,11 @@
-"""Sends a request once more, as given, if it may have been refused for our changes. A refusal generates nothing."""
+"""Decides whether a refusal may be our doing, so that the request is sent once more. A refusal generates nothing."""
 
 import re
-import time
-from typing import TYPE_CHECKING, Any
 
-from cachewrap._base.guard import Guard, warn_once
-from cachewrap._call.own_requests import needs_output
+from cachewrap._base.guard import warn_once
 from cachewrap._core.plan.traffic import Feature
-from cachewrap._core.write import as_given
-
-if TYPE_CHECKING:
-    from cachewrap._call.call import Call
+from cachewrap._core.stages import Fallback, Planned
+from cachewrap._core.write import Request
 
 _POLICY = re.compile(
     r"(usage|use|content|our|acceptable).polic|content.(filter|management)|safety|flagged|moderation|guardrail|violat"
@@ -22,67 +17,36 @@ _NOT_OUR_DOING = re.compile(
     r"|max_(output_|completion_)?tokens|temperature|top_[pk]|model identifier|usage limit",
     re.IGNORECASE,
 )
-_GUARD = Guard("a refusal could not be looked into, so it was passed on")
-
-
-async def send(call: "Call") -> Any:
-    """Returns the result of a request that the provider takes, or raises the error that the caller is due."""
-    suspect = None
-    try:
-        result = await call.send()
-    except Exception as error:
-        with _GUARD:
-            suspect = _suspect(call, error)
-        if not suspect:
-            raise
-    else:
-        with _GUARD:
-            _acquit(call)
-        return result
-    call.prepare_again()  # outside the handler, so that a second error is not chained to one of our making
-    began = call.sent
-    result = await call.send()
-    if not call.warming:
-        with _GUARD:
-            _blame(call, suspect, began)
-    return result
 
 
 def may_be_our_doing(status: int, message: str) -> bool:
     """Refusals often give no hint of their cause, so only those that plainly have another one are left alone."""
-    if _POLICY.search(message):
+    if is_by_policy(message):
         return False
     if "cach" in message.lower():
         return status in (400, 403, 422)
     return status in (400, 422) and not _NOT_OUR_DOING.search(message)
 
 
-def _suspect(call: "Call", error: Exception) -> Feature | None:
-    """What is likeliest to have been refused, if the request is to be sent again."""
-    prepared, (status, message) = call.prepared, call.exchange.refusal(error)
-    if call.warming:
-        is_resent = status == 400 and not _POLICY.search(message) and prepared and needs_output(prepared)
-        return "warm-ups" if is_resent else None
-    if call.resent or call.options.mode != "on" or not may_be_our_doing(status, message):
-        return None
-    if call.request.body == as_given(call.target, call.exchange.body).body and not call.request.headers:
-        return None
-    return "edits" if prepared and prepared.changes and "cach" not in message.lower() else "additions"
+def is_by_policy(message: str) -> bool:
+    return bool(_POLICY.search(message))
 
 
-def _acquit(call: "Call") -> None:
-    if (prepared := call.prepared) and (prepared.endpoint.failures or prepared.route.failures):
-        with call.options.store.lock:
-            if prepared.changes:
-                prepared.succeed("edits")
-            if len(call.request.changes) > len(prepared.changes) and not prepared.barred > 1:
-                prepared.succeed("additions")
+def suspect(planned: Planned | None, message: str) -> Feature:
+    """What is likeliest to have been refused."""
+    return "edits" if planned and planned.arranged.edits and "cach" not in message.lower() else "additions"
 
 
-def _blame(call: "Call", feature: Feature, began: float) -> None:
-    if call.prepared:
-        with call.options.store.lock:
-            call.prepared.fail(feature, began, time.time())
-    model, what = call.target.model, "reordered or cut" if feature == "edits" else "marked"
+def acquit(planned: Planned, request: Request) -> None:
+    """The request was taken, with all that we did to it. Needs the store's lock."""
+    edits = planned.arranged.edits
+    if edits:
+        planned.traffic.succeed("edits")
+    if len(request.changes) > len(edits) and planned.arranged.fallback < Fallback.SCOPE_ONLY:
+        planned.traffic.succeed("additions")
+
+
+def warn_of_refusal(model: str, feature: Feature) -> None:
+    what = "reordered or cut" if feature == "edits" else "marked"
     refusal = f"{model} refused a {what} request and took it as given. While that goes on, fewer are {what}."
     warn_once((model, feature), f"{refusal} If it is not the model it seems, set model= or provider=.")

@@ -1,21 +1,33 @@
-"""What a seam hands over for one intercepted request."""
+"""What an SDK's adapter hands over for one intercepted request."""
 
+import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
+from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
 from cachewrap._base.rules import Rules
-from cachewrap._core.prompt.editor import Dialect, Json
-
-if TYPE_CHECKING:
-    from cachewrap._call.call import Call
+from cachewrap._call.outcome import Outcome
+from cachewrap._call.stored_caches import CacheApi, StoredCaches
+from cachewrap._dialects.reader import Dialect
+from cachewrap._stats.collector import Record
 
 Headers = Mapping[str, str]
-PROBE_TIMEOUT = 60.0
-"""Generous, since no call waits for a probe past its own limit, and one that is cut off is billed all the same."""
+OWN_TIMEOUT = 60.0
+"""For requests of our own. Generous, since no call waits for one past its own limit, and one that is cut off is billed
+all the same."""
+_SHARED_HEADER = re.compile(
+    r"authorization|api-?key|beta|version|organization|project|workspace|user-profile|session|affinity|conv-id",
+    re.IGNORECASE,
+)
 
 
-class Exchange:
+def shared_headers(headers: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those of a call's own headers that decide which cache it reaches. A request of our own has no others."""
+    return {name: value for name, value in (headers or {}).items() if _SHARED_HEADER.search(name)}
+
+
+class SdkRequest:
     dialect: Dialect
     body: Json
     model: str
@@ -23,8 +35,6 @@ class Exchange:
     address: str
     """What, besides the model, decides which cache the request reaches: host, region and credential."""
     driver: Driver
-    http: Any = None
-    """The SDK's httpx client, if it has one."""
     stream: bool = False
     betas: str = ""
     """The betas that the request's headers name."""
@@ -32,35 +42,34 @@ class Exchange:
     raw: bool = False
     """The caller may read the response's bytes, so nothing in them can be hidden."""
     billed: bool = True
+    is_batch: ClassVar[bool] = False
+    """It creates a batch, whose requests are in its body."""
     maker_priced: ClassVar[bool] = False
     """A model of this SDK's own vendor is priced at that vendor's rates behind an unknown host too."""
 
-    async def send(self, call: "Call", body: Json, headers: Headers) -> Any:
+    async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         """Sends the caller's request with this body, and returns what the SDK would."""
         raise NotImplementedError
 
-    async def probe(self, body: Json, headers: Headers) -> Any:
-        """Sends a request of our own, unstreamed and never retried, and returns the response's body."""
+    async def send_own(self, body: Json, headers: Headers) -> Any:
+        """Sends a warm-up or a ping, unstreamed and never retried, and returns the response's body."""
         raise NotImplementedError
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
         """The status and message if the provider, or the SDK's own validation, turned the request down; else 0."""
         raise NotImplementedError
 
-    def follow(self, call: "Call", result: Any) -> Any:
-        """Attaches the call's stats to the result, and shows the call its counters now or as they stream in."""
+    def follow(self, outcome: Outcome, result: Any) -> Any:
+        """Attaches the stats to the result, and shows the outcome its counters now or as they stream in."""
         raise NotImplementedError
 
     def settle(self, provider: str, model: str, plans: bool) -> None:
         """Lets the dialect depend on what is behind the endpoint. Unless the call `plans`, its body is not needed."""
 
-    def rewrite(self, call: "Call") -> None:
-        """For a request that is not billed as one call: changes `call.request`, if there is anything to do."""
+    def stored_caches(self) -> tuple[StoredCaches, CacheApi] | None:
+        """Those of its client, and the means to manage them, where the provider has such a thing."""
+        return None
 
     def limit(self, rules: Rules) -> Rules:
         """Leaves out what the installed SDK cannot send."""
         return rules
-
-    def caches_by_itself(self, call: "Call") -> bool:
-        """Whether `send` makes its own arrangements for a burst."""
-        return False

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 from cachewrap._base.context import Binding
 from cachewrap._base.stats import CacheStats
-from cachewrap._call.options import Given, Options, checked, environment_mode
+from cachewrap._call.options import Options, checked, environment_mode
 from cachewrap._stats.attach import linked
 from cachewrap._stats.collector import Totals
 
@@ -20,7 +20,9 @@ MOST_KEPT_ALIVE = 8
 current: ContextVar["Step | None"] = ContextVar("cachewrap.step", default=None)
 
 
-class Keeper(Protocol):
+class Stoppable(Protocol):
+    """Whatever keeps a prefix alive."""
+
     key: int
 
     def stop(self) -> None: ...
@@ -40,7 +42,7 @@ class Step:
         """Every sum that a call in this step counts towards."""
         self.keeps_alive = self
         """The step for whose duration a prefix is kept alive."""
-        self.keepers: list[Keeper] = []
+        self.keepers: list[Stoppable] = []
         self._resolved: tuple[Options, Options] | None = None
 
     @property
@@ -54,7 +56,7 @@ class Step:
             self._resolved = resolved = (base, replace(base, **self.overrides))
         return resolved[1]
 
-    def keep(self, keeper: Keeper, superseded: Callable[[int], bool]) -> None:
+    def keep(self, keeper: Stoppable, superseded: Callable[[int], bool]) -> None:
         earlier = self.keepers
         kept = [other for other in earlier if not superseded(other.key)][1 - MOST_KEPT_ALIVE :]
         self.keepers = [*kept, keeper]
@@ -132,10 +134,19 @@ def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], 
     return Decorated(function, run)
 
 
-@overload
-def step(function: Function, /) -> Function: ...
-@overload
-def step(name: str | None = None, **options: Unpack[Given]) -> Step: ...
+class _TakesOptions(Protocol[P]):
+    @overload
+    def __call__(self, function: Function, /) -> Function: ...
+    @overload
+    def __call__(self, name: str | None = None, *args: P.args, **options: P.kwargs) -> Step: ...
+
+
+def _typed_by(options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
+    """Gives a function's `**options` the names and types of the fields of `Options`."""
+    return lambda function: function
+
+
+@_typed_by(Options)
 def step(name: Any = None, **options: Any) -> Any:
     """Marks a unit of agent work, as a decorator or a `with` block.
 

@@ -4,37 +4,49 @@ import time
 from dataclasses import dataclass, field
 from hashlib import sha256
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import orjson
 
+from cachewrap._base.data import Json, digest
 from cachewrap._base.drivers import Driver, Signal
 from cachewrap._base.guard import Guard
 from cachewrap._base.rules import HOUR
-from cachewrap._call.call import Call
-from cachewrap._call.own_requests import account, record_beside
-from cachewrap._call.resend import may_be_our_doing
-from cachewrap._core.pipeline import Preparation
-from cachewrap._core.prompt.blocks import digest
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, Json, dig, without
-
-if TYPE_CHECKING:
-    from cachewrap._sdks.gemini import Generate
+from cachewrap._base.usage import Usage
+from cachewrap._call.reporter import Reporter
+from cachewrap._core.plan.rates import Kind
+from cachewrap._core.prompt.editor import FIRST_MESSAGE
+from cachewrap._core.stages import Planned
+from cachewrap._core.write import Request
+from cachewrap._dialects.gemini import split_for_storage
+from cachewrap._stats.collector import Record
+from cachewrap._stats.prices import Tariff
 
 MOST_CACHES = 32
 LONGEST = 3 * HOUR
 MARGIN = 15.0
 """A cache this close to its end is not used, in case the clocks differ."""
 CLOSING_WAIT = 5.0
-_INSIDE = ("systemInstruction", "tools", "toolConfig")
 _GUARD = Guard("a stored cache could not be made, extended or deleted")
+
+
+class CacheApi(Protocol):
+    driver: Driver
+
+    async def create_cache(self, inside: Json, seconds: float) -> tuple[str, int | None]:
+        """Gives its name, and its tokens if the provider has counted them."""
+
+    async def extend_cache(self, name: str, seconds: float) -> None: ...
+
+    async def delete_cache(self, name: str, driver: Driver) -> None: ...
 
 
 @dataclass
 class Stored:
-    exchange: "Generate"
-    call: Call
-    """The last to use it, through which its costs are reported."""
+    api: CacheApi
+    record: Record
+    reporter: Reporter
+    """These three are of the last call to use it, through which its costs are reported."""
     content: bytes
     """A full digest of what is inside. A prompt's keys will not do: they ignore roles, and are not cryptographic."""
     lifetime: float
@@ -48,15 +60,10 @@ class Stored:
     """Fires when the latest request to make or extend it has ended."""
 
     async def create(self, inside: Json) -> None:
-        api, model = self.exchange.api, self.exchange.resource
         try:
             with _GUARD:
-                if api.vertexai and not model.startswith("projects/"):
-                    model = f"projects/{api.project}/locations/{api.location}/{model}"
-                made = await self.exchange.request("post", "cachedContents", inside | self._ttl | {"model": model})
-                self.name = made["name"]
-                if type(counted := dig(made, "usageMetadata", "totalTokenCount")) is int:
-                    self.tokens = counted
+                self.name, counted = await self.api.create_cache(inside, self.lifetime)
+                self.tokens = self.tokens if counted is None else counted
                 self._charge(self.lifetime, created=True)
         finally:
             self.settled.fire()
@@ -64,7 +71,7 @@ class Stored:
     async def extend(self, name: str, expires: float) -> None:
         try:
             with _GUARD:
-                await self.exchange.request("patch", name, self._ttl)
+                await self.api.extend_cache(name, self.lifetime)
                 added, self.expires = expires - self.expires, expires
                 self._charge(added)
         finally:
@@ -74,17 +81,21 @@ class Stored:
         name, self.name = self.name, None
         if name and (left := self.expires - time.time()) > 0:
             with _GUARD:
-                await self.exchange.request("delete", name, {}, driver)
+                await self.api.delete_cache(name, driver)
                 self._charge(-min(left, self.lifetime))
 
-    @property
-    def _ttl(self) -> Json:
-        return {"ttl": f"{self.lifetime:.0f}s"}
+    def give_up(self, status: int) -> None:
+        """A request that named it was refused with this status, and taken without it."""
+        if self.was_read and status != 400:  # it has expired or been deleted, and may be made anew
+            self.expires = 0
+        else:
+            self.api.driver.spawn(self.delete(self.api.driver))
 
     def _charge(self, seconds: float, created: bool = False) -> None:
-        record = record_beside(self.call, "storage")
-        record.counters, record.token_hours = {"promptTokenCount": self.tokens * created}, self.tokens * seconds / HOUR
-        account(self.call, record)
+        record = self.record.beside("storage", time.time())
+        record.reported, record.token_hours = Usage(self.tokens * created), self.tokens * seconds / HOUR
+        self.reporter.count(record)
+        self.reporter.publish(record)
 
 
 class StoredCaches:
@@ -94,68 +105,56 @@ class StoredCaches:
         self._stored: dict[tuple[int, int], Stored] = {}
         self._is_reused = False
         """A client made for one request would pay for a cache, and delete it on closing."""
-        self._lock = RLock()  # the collector closes a dropped client, wherever it interrupts
+        self._lock = RLock()  # the garbage collector closes a dropped client, wherever it interrupts
 
-    async def send(self, exchange: "Generate", call: Call, body: Json) -> Any:
-        found = None
-        with _GUARD:
-            found = await self._find(exchange, call)
-        if not found:
-            return await exchange.generate(body)
-        stored, shortened = found
-        try:
-            result = await exchange.generate(shortened)
-        except Exception as error:
-            status, message = exchange.refusal(error)
-            if status not in (403, 404) and not may_be_our_doing(status, message):
-                raise
-        else:
-            stored.was_read = True
-            call.record.changes += ("read a stored cache",)
-            return result
-        call.prepare_again()
-        result = await exchange.generate(call.request.body)  # if this is refused too, the cache was not the cause
-        if stored.was_read and status != 400:  # it has expired or been deleted, and may be made anew
-            stored.expires = 0
-        else:
-            exchange.driver.spawn(stored.delete(exchange.driver))
-        return result
-
-    async def _find(self, exchange: "Generate", call: Call) -> tuple[Stored, Json] | None:
+    async def use(
+        self, api: CacheApi, planned: Planned, request: Request, record: Record, reporter: Reporter, limit: float
+    ) -> Stored | None:
+        """Makes the request name a stored cache in place of its start, if there is one or one is worth making."""
         is_reused, self._is_reused = self._is_reused, True
-        prepared, now, driver = call.prepared, time.time(), exchange.driver
-        if not (is_reused and prepared and driver.can_wait) or call.resent or prepared.previous_id or prepared.barred:
+        if not (is_reused and api.driver.can_wait) or planned.given.previous_id or planned.arranged.fallback:
             return None
-        prompt, identity = prepared.prompt, digest(*map(call.request.body.get, ("tools", "toolConfig")))
-        # Naming a stored cache turns the implicit one off, so it must hold most of the prompt.
-        positions = [
-            at for at in range(prompt.end - 1, prompt.head_end - 1, -1) if prompt.sizes[at] * 2 > prompt.sizes[-1]
-        ]
-        with self._lock:
-            self._stored = {key: stored for key, stored in self._stored.items() if stored.expires > now + MARGIN}
-            position = next((at for at in positions if (prompt.keys[at], identity) in self._stored), 0)
-            if is_new := not position:
-                position, lifetime = _worth_storing(call, prepared)
-                if position not in positions or len(self._stored) >= MOST_CACHES:
+        with _GUARD:
+            with self._lock:
+                if not (found := self._find(api, planned, request.body, record, reporter)):
                     return None
-            inside, rest = _split(prepared, position)
-            key, content = (prompt.keys[position], identity), sha256(orjson.dumps(inside, repr)).digest()
-            if is_new:
-                tokens = round(prepared.tokens(position))
-                self._stored[key] = Stored(exchange, call, content, lifetime, now + lifetime, tokens)
-            if (stored := self._stored[key]).content != content:
+            (stored, rest), start = found, time.monotonic()
+            if not (stored.name or stored.settled.fired) and (left := stored.begun + limit - start) > 0:
+                await api.driver.wait(left, stored.settled)
+                record.held += time.monotonic() - start
+            if name := stored.name:
+                request.change(rest | {"cachedContent": name}, "read a stored cache")
+                record.changes = tuple(request.changes)
+                return stored
+        return None
+
+    def _find(
+        self, api: CacheApi, planned: Planned, body: Json, record: Record, reporter: Reporter
+    ) -> tuple[Stored, Json] | None:
+        prompt, identity, now = planned.prompt, digest(*map(body.get, ("tools", "toolConfig"))), time.time()
+        # Naming a stored cache turns the implicit one off, so it must hold most of the prompt.
+        positions = [at for at in reversed(prompt.ends[:-1]) if at >= prompt.head_end and at * 2 > prompt.end]
+        self._stored = {key: stored for key, stored in self._stored.items() if stored.expires > now + MARGIN}
+        position = next((at for at in positions if (prompt.key(at), identity) in self._stored), 0)
+        if is_new := not position:
+            position, lifetime = _worth_storing(planned, record.tariff)
+            if position not in positions or len(self._stored) >= MOST_CACHES:
                 return None
-            stored.exchange, stored.call = exchange, call
-            if is_new:
-                driver.spawn(stored.create(inside))
-            elif stored.name and stored.settled.fired and stored.expires - now < stored.lifetime * 0.9:
-                stored.settled = Signal()
-                driver.spawn(stored.extend(stored.name, now + stored.lifetime))
-        start = time.monotonic()
-        if not (stored.name or stored.settled.fired) and (left := stored.begun + call.longest_wait - start) > 0:
-            await driver.wait(left, stored.settled)
-            call.record.held += time.monotonic() - start
-        return (stored, rest | {"cachedContent": name}) if (name := stored.name) else None
+        row, part, _ = prompt.locate(position + 1)
+        inside, rest = split_for_storage(prompt.draft.body(keep_strings=False), row - FIRST_MESSAGE, part)
+        key, content = (prompt.key(position), identity), sha256(orjson.dumps(inside, repr)).digest()
+        if is_new:
+            tokens = round(position * planned.tokens_per_byte)
+            self._stored[key] = Stored(api, record, reporter, content, lifetime, now + lifetime, tokens)
+        if (stored := self._stored[key]).content != content:
+            return None
+        stored.api, stored.record, stored.reporter = api, record, reporter
+        if is_new:
+            api.driver.spawn(stored.create(inside))
+        elif stored.name and stored.settled.fired and stored.expires - now < stored.lifetime * 0.9:
+            stored.settled = Signal()
+            api.driver.spawn(stored.extend(stored.name, now + stored.lifetime))
+        return stored, rest
 
     async def delete_all(self, driver: Driver) -> None:
         with self._lock:
@@ -167,29 +166,16 @@ class StoredCaches:
                 await stored.delete(driver)
 
 
-def _worth_storing(call: Call, prepared: Preparation) -> tuple[int, float]:
+def _worth_storing(planned: Planned, tariff: Tariff) -> tuple[int, float]:
     """The prefix to store, or 0, and for how long: as long as one query's saving pays for."""
-    prompt, trail = prepared.prompt, prepared.trail
-    position = min(trail.match if trail.situation == "opens" else min(trail.match, prompt.head_end), prompt.end - 1)
-    row = prompt.row_of(position + 1)
-    if any("functionResponse" in part or "functionCall" in part for part in prompt.draft.parts(row)):
+    prompt, match = planned.prompt, planned.match
+    position = min(match.end, prompt.ends[-2], prompt.end if match.situation == Kind.OPENING else prompt.head_end)
+    if any("functionResponse" in part or "functionCall" in part for part in prompt.locate(position + 1)[2]):
         position = min(position, prompt.head_end)  # a call and its results stay in one request
-    rates = call.record.tariff.rates(round(prepared.tokens(-1)))
-    if not rates or not position or prepared.tokens(position) < prepared.rules.minimum:
+    rates = tariff.rates(round(prompt.end * planned.tokens_per_byte))
+    if not rates or not position or position < planned.planner.minimum:
         return 0, 0.0
     saving, storage = rates["input"] - rates["read"], rates["storage"]
     lifetime = min(saving / storage * HOUR, LONGEST) if storage else LONGEST
-    last_sent = trail.last_sender(position).time
-    return position if saving > 0 and max(prepared.now - last_sent, 4 * MARGIN) < lifetime else 0, lifetime
-
-
-def _split(prepared: Preparation, position: int) -> tuple[Json, Json]:
-    """What goes into the cache, and what is left of the request."""
-    body, prompt = prepared.planned.body(keep_strings=False), prepared.prompt
-    row = prompt.row_of(position + 1)
-    turn, part = row - FIRST_MESSAGE, position - prompt.starts[row]
-    before, divided, after = body["contents"][:turn], body["contents"][turn], body["contents"][turn + 1 :]
-    if part:
-        before = [*before, divided | {"parts": divided["parts"][:part]}]
-    inside = {name: body[name] for name in _INSIDE if name in body} | ({"contents": before} if before else {})
-    return inside, without(body, *_INSIDE) | {"contents": [divided | {"parts": divided["parts"][part:]}, *after]}
+    idle = planned.past.time - match.last_sender(position).time
+    return position if saving > 0 and max(idle, 4 * MARGIN) < lifetime else 0, lifetime

@@ -1,49 +1,59 @@
 """Watches a stream from underneath the SDK's own stream object, so that every way of reading it is seen.
 
-A tap reads only when its caller does, with one exception: if another call is waiting for this one's first output and
-the caller is not reading, the tap reads ahead to that output in the background and hands the events over later.
+An observer reads only when its caller does, with one exception: if another call is waiting for this one's first output
+and the caller is not reading, it reads ahead to that output in the background and hands the events over later.
 """
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
 from threading import RLock
 from typing import Any
 from weakref import WeakMethod, ref
 
-from cachewrap._base.deferred_close import Lease, kept_open
+from cachewrap._base.deferred_close import DeferredClose
 from cachewrap._base.drivers import SYNC, Signal
 from cachewrap._base.guard import Guard
-from cachewrap._call.call import Call
+from cachewrap._call.outcome import Outcome
 from cachewrap._stats.attach import anchor_id, link
 
 _GUARD = Guard("reading a stream's usage failed, so its stats are incomplete")
 _HIDDEN, _END = object(), object()
 
 
-class Tap:
-    def __init__(self, call: Call, events: Any, decode: Callable[[Any], Any] | None = None) -> None:
-        """`decode` makes a raw event readable, or gives None. Without it, events are the caller's and get the stats."""
-        self.call, self.events, self._decode = call, events, decode
-        self._is_async, self._anchored = call.exchange.driver is not SYNC, False
-        self._is_routine = call.record.dialect.is_routine
+class StreamObserver:
+    def __init__(
+        self,
+        outcome: Outcome,
+        events: Any,
+        decode: Callable[[Any], Any] | None = None,
+        kept_open: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        """`decode` makes a raw event readable, or gives None. Without it, events are the caller's and get the stats.
+
+        `kept_open` keeps the client's sockets open while we read ahead.
+        """
+        self.outcome, self.events, self._decode, self._kept_open = outcome, events, decode, kept_open
+        self._is_async, self._anchored = outcome.driver is not SYNC, False
+        self._is_routine = outcome.record.reader.is_routine
         self.reading = False
         """The caller is waiting for an event."""
         self._ahead: deque[Any] = deque()
-        self._peeking: Signal | None = None
+        self._reading_ahead: Signal | None = None
         self._wanted = False
-        self._lease = Lease()
+        self._close = DeferredClose()
         self._lock = RLock()
-        call.watch(self)
-        if (hold := call.hold) and not call.started:
-            peek = WeakMethod(self._want)
-            hold.when_wanted(lambda: (method := peek()) and method())
+        outcome.watch(self)
+        if (hold := outcome.hold) and not outcome.started:
+            want = WeakMethod(self._want)
+            hold.when_wanted(lambda: (method := want()) and method())
 
     # An SDK closes what it takes for its own idle generator. `__getattr__` would slow each event's many lookups.
     __class__ = property(attrgetter("events.__class__"))
     close, aclose, ag_running = (property(attrgetter(f"events.{name}")) for name in ("close", "aclose", "ag_running"))
 
-    def __iter__(self) -> "Tap":
+    def __iter__(self) -> "StreamObserver":
         return self
 
     def __next__(self) -> Any:
@@ -52,7 +62,7 @@ class Tap:
             raise StopIteration
         return event
 
-    def __aiter__(self) -> "Tap":
+    def __aiter__(self) -> "StreamObserver":
         return self
 
     async def __anext__(self) -> Any:
@@ -64,17 +74,17 @@ class Tap:
     async def _take(self) -> Any:
         """The next event, whether or not it was read ahead."""
         with self._lock:
-            peeking, self.reading = self._peeking, True
+            reading_ahead, self.reading = self._reading_ahead, True
         try:
-            if peeking:
-                await self.call.exchange.driver.wait(None, peeking)
+            if reading_ahead:
+                await self.outcome.driver.wait(None, reading_ahead)
             if self._ahead and isinstance(self._ahead[0], Exception):
                 raise self._ahead.popleft()  # in a variable, it and this frame would hold each other
             event = self._ahead.popleft() if self._ahead else await self._pull()
         finally:
             self.reading = False
-        if self._wanted and not self.call.started:
-            self.call.exchange.driver.spawn(self._peek())
+        if self._wanted and not self.outcome.started:
+            self.outcome.driver.spawn(self._read_ahead())
         return event
 
     async def _pull(self) -> Any:
@@ -85,93 +95,99 @@ class Tap:
         except BaseException as error:
             await self._end(complete=False, waits=isinstance(error, Exception))
             raise
-        if event is _END or not self.call.pending:
-            await self._end(complete=not self.call.record.dialect.announces_end)
+        if event is _END or not self.outcome.pending:
+            await self._end(complete=not self.outcome.record.reader.announces_end)
         return event
 
     def _see(self, event: Any) -> Any:
         if event is _END:
             return event
-        call = self.call
+        outcome = self.outcome
         try:
             readable = self._decode(event) if self._decode else event
             if not self._decode and type(event) is not dict:  # as it is in a raw stream parsed to no model
-                link(event, call.record)
-            if call.started and (readable is None or self._is_routine(readable)):
+                link(event, outcome.record)
+            if outcome.started and (readable is None or self._is_routine(readable)):
                 return event
-            dialect, counted = call.record.dialect, call.record.see(readable)
-            if not call.started and readable is not None and dialect.is_output(readable):
-                call.begin_output()
+            reader, counted = outcome.record.reader, outcome.record.see(readable)
+            if not outcome.started and readable is not None and reader.is_output(readable):
+                outcome.begin_output()
             if not self._decode and (counted or not self._anchored):
                 # A final message takes its id from the first event or the last.
-                self._anchored = anchor_id(dialect.envelope(event), call.record)
-            is_ours = call.request.hides_usage and (counted or call.started) and dialect.is_usage_only(readable)
-            if (is_ours and counted) or (readable is not None and dialect.is_last(readable)):
-                call.conclude(complete=True)  # many callers stop reading here
+                self._anchored = anchor_id(reader.envelope(event), outcome.record)
+            is_ours = outcome.hides_usage and (counted or outcome.started) and reader.is_usage_only(readable)
+            if (is_ours and counted) or (readable is not None and reader.is_last(readable)):
+                outcome.conclude(complete=True)  # many callers stop reading here
             return _HIDDEN if is_ours else event
         except Exception as error:
             _GUARD.report(error)
             return event
 
     async def _end(self, complete: bool, waits: bool = True) -> None:
-        self.call.conclude(complete)
-        await self.call.flush(waits)
+        self.outcome.conclude(complete)
+        await self.outcome.share(waits)
 
     def _want(self) -> None:
         if not self._wanted:
             self._wanted = True
-            self.call.exchange.driver.spawn(self._peek())
+            self.outcome.driver.spawn(self._read_ahead())
 
-    async def _peek(self) -> None:
+    async def _read_ahead(self) -> None:
         with self._lock:  # only now, or a caller would wait for ever on work that never got to run
-            if self.reading or self._peeking:
+            if self.reading or self._reading_ahead:
                 return
-            self._peeking = peeking = Signal()
-            self._lease.hold()
+            self._reading_ahead = reading_ahead = Signal()
+            self._close.hold()
         try:
-            with kept_open(self.call.exchange.http):
-                while not self.call.started and self.call.pending:
+            with self._kept_open():
+                while not self.outcome.started and self.outcome.pending:
                     self._ahead.append(await self._pull())
         except Exception as error:  # the caller meets it where it would have
             self._ahead.append(error)
         finally:
-            self._lease.release()  # first, so that the reader whom this wakes can close at once
-            peeking.fire()
+            self._close.release()  # first, so that the reader whom this wakes can close at once
+            reading_ahead.fire()
 
     def close_with(self, close: Callable[[], object]) -> None:
         """Closes the response, but only once a read ahead has returned."""
         with self._lock:
-            if not self._peeking:
-                self._peeking = Signal()  # so that none can start now
-                self._peeking.fire()
-        self._lease.close_with(close)
+            if not self._reading_ahead:
+                self._reading_ahead = Signal()  # so that none can start now
+                self._reading_ahead.fire()
+        self._close.close_with(close)
 
 
 def end_on_close(
-    target: Any, name: str, call: Call, *, awaited: bool, tap: Tap | None = None, is_whole: Callable[[], bool] = bool
+    target: Any,
+    name: str,
+    outcome: Outcome,
+    *,
+    awaited: bool,
+    observer: StreamObserver | None = None,
+    is_whole: Callable[[], bool] = bool,
 ) -> None:
     """Ends the call when this method closes its response. The reference is weak, so a dropped stream closes at once."""
-    original, watching = WeakMethod(getattr(target, name)), tap and ref(tap)
+    original, watching = WeakMethod(getattr(target, name)), observer and ref(observer)
 
     def conclude() -> bool:
-        reader = watching() if watching else None
-        # While it is read, the SDK is closing it at an end that the tap is about to see. Once it is dropped, its
+        watcher = watching() if watching else None
+        # While it is read, the SDK is closing it at an end that the observer is about to see. Once it is dropped, its
         # finalizer ends the call, away from the collector.
-        if original() is None or (watching and (reader is None or reader.reading)):
+        if original() is None or (watching and (watcher is None or watcher.reading)):
             return False
-        call.conclude(complete=is_whole())
+        outcome.conclude(complete=is_whole())
         return True
 
     def close() -> None:
-        method, reader = original(), watching() if watching else None
+        method, watcher = original(), watching() if watching else None
         try:
-            if method and reader:
-                reader.close_with(method)
+            if method and watcher:
+                watcher.close_with(method)
             elif method:
                 method()
         finally:
             if conclude():
-                call.flush_soon()
+                outcome.share_soon()
 
     async def aclose() -> None:
         try:
@@ -179,9 +195,9 @@ def end_on_close(
                 await method()
         except BaseException:
             if conclude():
-                call.flush_soon()
+                outcome.share_soon()
             raise
         if conclude():
-            await call.flush()
+            await outcome.share()
 
     setattr(target, name, aclose if awaited else close)

@@ -1,11 +1,13 @@
-"""Writes a plan into the request that is sent: its markers, and the few fields that a provider's cache goes by."""
+"""Writes a plan into the request that is sent: its breakpoints, and the few fields that a provider's cache goes by."""
 
 from dataclasses import dataclass, field, replace
 
-from cachewrap._core.pipeline import Barred, Preparation, Target
+from cachewrap._base.data import Json, digest
 from cachewrap._core.plan.planner import Plan
-from cachewrap._core.prompt.blocks import digest
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, Json
+from cachewrap._core.prompt.draft import Draft
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM
+from cachewrap._core.prompt.prompt import Prompt
+from cachewrap._core.stages import Fallback, Planned, Target
 
 
 @dataclass(slots=True)
@@ -14,6 +16,7 @@ class Request:
     headers: dict[str, str] = field(default_factory=dict)
     changes: list[str] = field(default_factory=list)
     hides_usage: bool = False
+    """We asked for a stream's usage, so the caller must not see the event that brings it."""
 
     def change(self, body: Json, what: str) -> bool:
         if changed := body is not self.body:
@@ -28,63 +31,69 @@ class Request:
 
 def as_given(target: Target, body: Json) -> Request:
     """The caller's own request, and its scope, which no fallback may drop."""
-    request, options = Request(body), target.options
-    if options.scope is not None and target.rules.scope_field and options.mode == "on" and body:
-        request.set_key(target.rules.scope_field, digest(options.scope))
-    return request
+    return _scoped(Request(body), target) if body and target.scope is not None else Request(body)
 
 
-def write(prepared: Preparation, plan: Plan, asks_usage: bool = False) -> Request:
-    dialect, rules, options, changes = prepared.dialect, prepared.rules, prepared.options, list(prepared.changes)
-    draft = prepared.prompt.mark(plan.markers, changes) if plan.markers else prepared.sent
+def write(planned: Planned, plan: Plan, asks_usage: bool = False) -> Request:
+    target, arranged, changes = planned.given.target, planned.arranged, list(planned.arranged.edits)
+    editor, rules = target.editor, target.rules
+    draft = _marked(planned.prompt, plan.breakpoints, changes) if plan.breakpoints else arranged.draft
     request = Request(draft.body(keep_strings=rules.caching != "markers"), {}, changes)
-    if prepared.steers:
-        _write_lifetime(prepared, plan, request)
-    if prepared.barred < Barred.ALL_BUT_SCOPE:
+    if planned.steers:
+        _write_lifetime(planned, plan, request)
+    if arranged.fallback < Fallback.SCOPE_ONLY:
         if rules.affinity_field:
-            request.set_key(rules.affinity_field, prepared.visit.affinity)
+            request.set_key(rules.affinity_field, planned.past.affinity)
         if rules.affinity_header:
-            request.headers[rules.affinity_header] = f"cw-{prepared.visit.affinity:016x}"
+            request.headers[rules.affinity_header] = f"cw-{planned.past.affinity:016x}"
             changes.append(f"set the header {rules.affinity_header}")
         if asks_usage and rules.stream_usage:
-            request.hides_usage = request.change(
-                dialect.with_stream_usage(request.body), "asked for the stream's usage"
-            )
-        if options.diagnostics and rules.diagnostics:
-            earlier = prepared.earlier or next(iter(prepared.recent), None)
-            asking = dialect.with_diagnostics(request.body, earlier.response_id if earlier else None)
+            request.hides_usage = request.change(editor.with_stream_usage(request.body), "asked for the stream's usage")
+        if target.diagnostics and rules.diagnostics:
+            earlier = planned.earlier or next(iter(planned.recent), None)
+            asking = editor.with_diagnostics(request.body, earlier.response_id if earlier else None)
             request.change(asking, "asked for a diagnosis")
-    if options.scope is not None and rules.scope_field and prepared.barred < Barred.EVERYTHING:
-        request.set_key(rules.scope_field, digest(options.scope))
-    return request
+    return _scoped(request, target) if target.scope is not None and arranged.fallback < Fallback.UNTOUCHED else request
 
 
-def _write_lifetime(prepared: Preparation, plan: Plan, request: Request) -> None:
-    rules, asked = prepared.rules, prepared.options.ttl
-    if asked != "auto" and (used := {rules.ttl(lifetime) for lifetime in plan.markers.values()} - {asked}):
-        request.changes.append(f"used {min(used)} where {asked} was asked for, to keep the request valid")
-    if rules.implicit_marker and (prepared.previous_id or prepared.planner.may_be_cached(prepared.prompt.end)):
-        ttl = rules.stated_ttl(rules.choices(asked)[0])
-        request.change(
-            prepared.dialect.with_cache_options(request.body, plan.implicit, ttl), "set prompt_cache_options"
-        )
-
-
-def warm_up(prepared: Preparation, plan: Plan, has_placeholder: bool = False) -> Request:
+def write_warm_up(planned: Planned, plan: Plan, has_placeholder: bool) -> Request:
     """A request that writes or renews what the plan marks, with as little output as the endpoint allows."""
-    dialect, rules, request = prepared.dialect, prepared.rules, write(prepared, plan)
-    if prepared.endpoint.needs_output:
+    editor, rules, request = planned.given.target.editor, planned.prompt.rules, write(planned, plan)
+    if planned.traffic.endpoint.needs_output:
         rules = replace(rules, zero_output=False)
     if has_placeholder and rules.implicit_marker and rules.zero_output:
-        # This API warms without a turn, and its own marker would otherwise land on the placeholder.
-        messages = dialect.rows(request.body)[FIRST_MESSAGE : -1 - len(prepared.planned.late)]
-        request.body = dialect.with_section(request.body, FIRST_MESSAGE, messages)
-    request.body = dialect.warm_up(request.body, rules)
+        # This API warms without a turn, and its own breakpoint would otherwise land on the placeholder.
+        messages = editor.rows(request.body)[FIRST_MESSAGE : -1 - len(planned.prompt.draft.late)]
+        request.body = editor.with_section(request.body, FIRST_MESSAGE, messages)
+    request.body = editor.warm_up(request.body, rules)
     return request
 
 
-def renewal(prepared: Preparation, stop: int, has_placeholder: bool) -> Request:
-    """A warm-up of a call's own prompt, up to a position."""
-    lifetime = next((life for at, life, _ in prepared.visit.entries if at >= stop), prepared.rules.default_lifetime)
-    plan = prepared.planner.warm(stop, lifetime) if prepared.steers else prepared.result
-    return warm_up(prepared, plan, has_placeholder)
+def _scoped(request: Request, target: Target) -> Request:
+    if target.rules.scope_field:
+        request.set_key(target.rules.scope_field, digest(target.scope))
+    return request
+
+
+def _marked(prompt: Prompt, breakpoints: dict[int, int], changes: list[str]) -> Draft:
+    draft, rules, editor, first = prompt.draft.fork(), prompt.rules, prompt.draft.editor, len(changes)
+    for position, lifetime in sorted(breakpoints.items(), reverse=True):
+        if spot := prompt.markable_part(position):
+            parts, (row, index) = draft.parts(spot[0]), spot
+            parts[index : index + 1] = editor.marked(parts[index], rules.stated_ttl(lifetime))
+            draft.set(row, parts)
+            changes.insert(first, f"marked {editor.place(row, index)} for {rules.ttl(lifetime)}")
+    if editor.one_shape:
+        for row in range(SYSTEM, len(draft.rows)):
+            if isinstance(text := draft.contents[row], str) and text.strip():
+                draft.set(row, draft.parts(row))
+    return draft
+
+
+def _write_lifetime(planned: Planned, plan: Plan, request: Request) -> None:
+    target, rules = planned.given.target, planned.prompt.rules
+    if target.ttl != "auto" and (used := set(map(rules.ttl, plan.breakpoints.values())) - {target.ttl}):
+        request.changes.append(f"used {min(used)} where {target.ttl} was asked for, to keep the request valid")
+    if rules.implicit_marker and (planned.given.previous_id or planned.planner.may_be_cached(planned.prompt.end)):
+        ttl = rules.stated_ttl(rules.choices(target.ttl)[0])
+        request.change(target.editor.with_cache_options(request.body, plan.implicit, ttl), "set prompt_cache_options")

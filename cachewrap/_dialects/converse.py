@@ -3,24 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cachewrap._base.data import Json, dig, only
 from cachewrap._base.rules import Rules
-from cachewrap._core.prompt.editor import TOOLS, Content, Dialect, Json, Repeats, Usage, dig, only
-from cachewrap._dialects.messages import MESSAGES, repeats, smallest_output, thinking_is_off
+from cachewrap._base.usage import Usage
+from cachewrap._core.prompt.editor import TOOLS, Content, Editor, Repeats
+from cachewrap._dialects.messages import MESSAGES, MessagesEditor, repeats, smallest_output, thinking_is_off
 from cachewrap._dialects.openai import CHAT
+from cachewrap._dialects.reader import Dialect, Reader
 
 _METRICS = "amazon-bedrock-invocationMetrics"
 _MODEL_FIELDS = "additionalModelRequestFields"
 _TOOL_KINDS = ("toolSpec", "toolUse", "toolResult")
 
 
-class Converse(Dialect):
+class ConverseEditor(Editor):
     name = "converse"
     keys = ("toolConfig.tools", "system", "messages")
     text_type = None
-    marker = "cachePoint"
+    breakpoint_field = "cachePoint"
     markable_kinds = frozenset({"text", "image", *_TOOL_KINDS})
     media_kinds = frozenset({"image", "document", "video"})
-    announces_end = True
     prefix_fields = frozenset({
         *("modelId", "toolConfig", "system", "messages", _MODEL_FIELDS, "outputConfig", "promptVariables"),
         *("guardrailConfig", "performanceConfig", "serviceTier", "schemaVersion"),
@@ -62,11 +64,15 @@ class Converse(Dialect):
 
     def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
         if own := prefix.get(_MODEL_FIELDS):
-            prefix = prefix | {_MODEL_FIELDS: only(own, MESSAGES.prefix_fields)}
+            prefix = prefix | {_MODEL_FIELDS: only(own, MessagesEditor.prefix_fields)}
         return prefix | {"inferenceConfig": {"maxTokens": smallest_output(own)}}
 
     def warms_cheaply(self, body: Json) -> bool:
         return smallest_output(body.get(_MODEL_FIELDS)) == 1 and "guardrailConfig" not in body
+
+
+class ConverseReader(Reader):
+    announces_end = True
 
     def envelope(self, event: Any) -> Any:
         return dig(event, "metadata") or event
@@ -82,13 +88,13 @@ class Converse(Dialect):
 
     def shows_reasoning(self, event: Any) -> bool:
         parts = dig(event, "output", "message", "content") or [dig(event, "contentBlockDelta", "delta") or {}]
-        return any(map(self.is_reasoning, parts))
+        return any("reasoningContent" in part for part in parts)
 
     def is_last(self, event: Any) -> bool:
         return "metadata" in event
 
 
-class Nova(Converse):
+class NovaEditor(ConverseEditor):
     """Through InvokeModel, a cache point is a field of its block rather than a block of its own."""
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
@@ -101,11 +107,10 @@ class Nova(Converse):
         return super().capped(prefix, body, rules)
 
 
-class Opaque(Converse):
+class OpaqueEditor(ConverseEditor):
     """Any other model's own body through InvokeModel: only its counters are read."""
 
     name = "opaque"
-    announces_end = False
 
     def rows(self, body: Json) -> list[Json]:
         raise TypeError("this body is not a known prompt format")
@@ -115,6 +120,10 @@ class Opaque(Converse):
             "prewarm takes InvokeModel bodies for Claude and Nova only. If one of them is behind this id, "
             "name it with wrap(client, model=...)."
         )
+
+
+class OpaqueReader(ConverseReader):
+    announces_end = False
 
     def counters(self, envelope: Any) -> Any:
         if metrics := dig(envelope, _METRICS):
@@ -126,11 +135,13 @@ class Opaque(Converse):
 
     def usage(self, counters: Json) -> Usage:
         if "prompt_tokens" in counters:
-            return CHAT.usage(counters)
-        return super().usage(counters) if "inputTokens" in counters else MESSAGES.usage(counters)
+            return CHAT.reader.usage(counters)
+        return super().usage(counters) if "inputTokens" in counters else MESSAGES.reader.usage(counters)
 
     def is_last(self, event: Any) -> bool:
         return dig(event, _METRICS) is not None
 
 
-CONVERSE, NOVA, OPAQUE = Converse(), Nova(), Opaque()
+CONVERSE = Dialect(ConverseEditor(), ConverseReader())
+NOVA = Dialect(NovaEditor(), ConverseReader())
+OPAQUE = Dialect(OpaqueEditor(), OpaqueReader())

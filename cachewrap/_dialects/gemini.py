@@ -1,9 +1,14 @@
-"""Gemini's two formats, generateContent as it goes on the wire and Interactions. Neither has markers."""
+"""Gemini's two formats, generateContent as it goes on the wire and Interactions. Neither has breakpoints."""
 
 from typing import Any, ClassVar
 
+from cachewrap._base.data import Json, dig, only, without
 from cachewrap._base.rules import Rules
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json, Usage, dig, without
+from cachewrap._base.usage import Usage
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Editor
+from cachewrap._dialects.reader import Dialect, Reader
+
+_STORED = ("systemInstruction", "tools", "toolConfig")
 
 
 def _total(*counts: Any) -> int | None:
@@ -17,7 +22,7 @@ def _functions(tools: Any) -> int | None:
     return declaring[0] if len(declaring) == 1 else None
 
 
-class Generate(Dialect):
+class GenerateEditor(Editor):
     name = "gemini"
     keys = ("tools", "system_instruction", "contents")
     content = "parts"
@@ -62,6 +67,8 @@ class Generate(Dialect):
         hosted_tools = any(tool.keys() != {"functionDeclarations"} for tool in body.get("tools") or ())
         return self.previous(body) is None and not hosted_tools
 
+
+class GenerateReader(Reader):
     def counters(self, envelope: Any) -> Any:
         return dig(envelope, "usageMetadata")
 
@@ -70,7 +77,16 @@ class Generate(Dialect):
         return Usage.gross(counters.get("promptTokenCount"), counters.get("cachedContentTokenCount"), None, output)
 
 
-class Interactions(Dialect):
+def split_for_storage(body: Json, turn: int, part: int) -> tuple[Json, Json]:
+    """What goes into a stored cache, which ends ahead of this part of this turn, and what is left of the request."""
+    before, divided, after = body["contents"][:turn], body["contents"][turn], body["contents"][turn + 1 :]
+    if part:
+        before = [*before, divided | {"parts": divided["parts"][:part]}]
+    inside = only(body, _STORED) | ({"contents": before} if before else {})
+    return inside, without(body, *_STORED) | {"contents": [divided | {"parts": divided["parts"][part:]}, *after]}
+
+
+class InteractionsEditor(Editor):
     name = "interactions"
     keys = ("tools", "system_instruction", "input")
     string_system = True
@@ -122,6 +138,8 @@ class Interactions(Dialect):
     def warms_cheaply(self, body: Json) -> bool:
         return False
 
+
+class InteractionsReader(Reader):
     def envelope(self, event: Any) -> Any:
         return dig(event, "interaction") or event
 
@@ -145,4 +163,5 @@ def _plain(given: Any) -> Any:
     return [item if isinstance(item, dict) else item.model_dump(by_alias=True) for item in given]
 
 
-GENERATE, INTERACTIONS = Generate(), Interactions()
+GENERATE = Dialect(GenerateEditor(), GenerateReader())
+INTERACTIONS = Dialect(InteractionsEditor(), InteractionsReader())

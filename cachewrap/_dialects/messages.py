@@ -4,10 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from cachewrap._base.data import Json, dig, fields
 from cachewrap._base.rules import Rules
-from cachewrap._core.prompt.editor import Dialect, Json, Repeats, Usage, dig, fields
+from cachewrap._base.usage import Usage
+from cachewrap._core.prompt.editor import Editor, Repeats
+from cachewrap._dialects.reader import Dialect, Reader
 
 _MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
+_THINKING = ("thinking", "redacted_thinking")
 _FALLBACK_BETA = re.compile("fallback-credit|server-side-fallback")
 
 
@@ -28,7 +32,7 @@ def thinking_is_off(settings: Any) -> bool:
 def repeats(settings: Any, betas: str) -> Repeats:
     """A refusal carries a fallback credit only under one of these betas."""
     if dig(settings, "fallback_credit_token") or _FALLBACK_BETA.search(f"{betas} {dig(settings, 'anthropic_beta')}"):
-        return "prompt and markers"
+        return "prompt and breakpoints"
     return "prompt" if dig(settings, "resumption") else None
 
 
@@ -36,11 +40,10 @@ def _is_called_by_code(part: Any) -> bool:
     return dig(part, "caller", "type") not in (None, "direct")
 
 
-class Messages(Dialect):
+class MessagesEditor(Editor):
     name = "messages"
-    marker = "cache_control"
+    breakpoint_field = "cache_control"
     media_kinds = frozenset({"image"})
-    announces_end = True
     prefix_fields = frozenset({
         *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),
         *("output_config", "output_format", "context_management", "anthropic_version", "anthropic_beta"),
@@ -48,7 +51,7 @@ class Messages(Dialect):
     })  # fmt: skip
 
     def is_reasoning(self, part: Any) -> bool:
-        return dig(part, "type") in ("thinking", "redacted_thinking")
+        return part.get("type") in _THINKING
 
     def thinking_is_off(self, body: Json) -> bool:
         return thinking_is_off(body)
@@ -89,7 +92,7 @@ class Messages(Dialect):
             return {**block, "source": source}, inner + ttls
         return block, ttls
 
-    def request_marker(self, body: Json) -> Json | None:
+    def request_breakpoint(self, body: Json) -> Json | None:
         return body.get("cache_control")
 
     def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
@@ -107,6 +110,10 @@ class Messages(Dialect):
 
     def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
         return {"diagnostics": {"previous_message_id": previous_id}} | body
+
+
+class MessagesReader(Reader):
+    announces_end = True
 
     def envelope(self, event: Any) -> Any:
         return dig(event, "message") if dig(event, "type") == "message_start" else event
@@ -127,7 +134,7 @@ class Messages(Dialect):
         return getattr(event, "type", None) == "content_block_delta"
 
     def shows_reasoning(self, event: Any) -> bool:
-        return any(map(self.is_reasoning, dig(event, "content") or [dig(event, "content_block")]))
+        return any(dig(part, "type") in _THINKING for part in dig(event, "content") or [dig(event, "content_block")])
 
     def is_last(self, event: Any) -> bool:
         return bool(dig(event, "type") == "message_stop")
@@ -148,4 +155,4 @@ def _one_pass(counters: Json) -> Usage:
     )
 
 
-MESSAGES = Messages()
+MESSAGES = Dialect(MessagesEditor(), MessagesReader())

@@ -3,20 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from cachewrap._base.data import Json, dig, fields, only, without
 from cachewrap._base.rules import Rules
-from cachewrap._core.prompt.editor import (
-    FIRST_MESSAGE,
-    SYSTEM,
-    Content,
-    Dialect,
-    Json,
-    Usage,
-    dig,
-    fields,
-    only,
-    without,
-)
+from cachewrap._base.usage import Usage
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, Content, Editor
 from cachewrap._dialects.messages import cache_control, smallest_output, thinking_is_off
+from cachewrap._dialects.reader import Dialect, Reader
 
 SMALLEST_OUTPUT = 16
 """Responses refuses less, and gateways serve Chat Completions through it."""
@@ -34,15 +26,19 @@ def _first(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-class _Breakpoints(Dialect):
-    marker = "prompt_cache_breakpoint"
+def _holds_thinking(part: Any) -> bool:
+    return bool(dig(part, "reasoning_details") or dig(part, "thinking_blocks")) or dig(part, "type") == "thinking"
+
+
+class _OpenAIEditor(Editor):
+    breakpoint_field = "prompt_cache_breakpoint"
     roles: ClassVar = {"developer": "system", "tool": "user", "function": "user"}
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         return rows[row].get("role") != "tools" and super().markable(rows, row, part, rules)
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
-        return [{**part, self.marker: {"mode": "explicit", "ttl": ttl} if ttl else {"mode": "explicit"}}]
+        return [{**part, self.breakpoint_field: {"mode": "explicit", "ttl": ttl} if ttl else {"mode": "explicit"}}]
 
     def implicit_choice(self, body: Json) -> bool | None:
         mode = dig(body, "prompt_cache_options", "mode")
@@ -58,7 +54,7 @@ def _with_options(body: Json, ours: Json) -> Json:
     return body if ours.keys() <= theirs.keys() else body | {"prompt_cache_options": ours | theirs}
 
 
-class Chat(_Breakpoints):
+class ChatEditor(_OpenAIEditor):
     name = "chat"
     keys = ("tools", "", "messages")
     markable_kinds = frozenset({"text", "image_url", "input_audio", "file"})
@@ -69,7 +65,7 @@ class Chat(_Breakpoints):
         content: Content | None = row.get("content")
         if content and (len(row) == 2 or not (row.get("tool_calls") or "cache_control" in row)):
             return content
-        # Where more than its content identifies a message, it is one block that takes no marker.
+        # Where more than its content identifies a message, it is one block that takes no breakpoint.
         return () if len(row) == 2 and "content" in row else [row]
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
@@ -95,6 +91,8 @@ class Chat(_Breakpoints):
         theirs = body.get("stream_options") or {}
         return body if "include_usage" in theirs else body | {"stream_options": theirs | {"include_usage": True}}
 
+
+class ChatReader(Reader):
     def counters(self, envelope: Any) -> Any:
         holder = fields(envelope)
         counters = holder.get("usage") or dig(holder.get("x_groq"), "usage")
@@ -128,11 +126,11 @@ class Chat(_Breakpoints):
         return "choices" not in said and ("usage" in said or said <= _ON_EVERY_CHUNK)
 
 
-class Gateway(Chat):
+class GatewayEditor(ChatEditor):
     """Claude behind a Chat Completions gateway, which hands `cache_control` on."""
 
     name = "gateway"
-    marker = "cache_control"
+    breakpoint_field = "cache_control"
     markable_kinds = frozenset({"text"})
     one_shape = True
 
@@ -145,37 +143,38 @@ class Gateway(Chat):
             ttls += super().unmarked(nested)[1] if nested else []
         return block, ttls
 
-    def request_marker(self, body: Json) -> Json | None:
+    def request_breakpoint(self, body: Json) -> Json | None:
         return body.get("cache_control")
 
     def parts(self, row: Json) -> Content:
         return [row] if len(row) > 2 and self.is_reasoning(row) else super().parts(row)
 
     def is_reasoning(self, part: Any) -> bool:
-        return bool(dig(part, "reasoning_details") or dig(part, "thinking_blocks")) or dig(part, "type") == "thinking"
+        return _holds_thinking(part)
 
     def thinking_is_off(self, body: Json) -> bool:
         efforts = (body.get("reasoning_effort"), dig(body, "reasoning", "effort"))
         return "none" in efforts or dig(body, "reasoning", "enabled") is False or thinking_is_off(body)
 
-    def is_routine(self, event: Any) -> bool:
-        return super().is_routine(event) and not self.shows_reasoning(event)
-
-    def shows_reasoning(self, event: Any) -> bool:
-        return any(self.is_reasoning(dig(one, "message") or dig(one, "delta")) for one in dig(event, "choices") or ())
-
     def warms_cheaply(self, body: Json) -> bool:
         return not any(map(body.get, ("reasoning", "reasoning_effort", "thinking")))
 
 
-class Responses(_Breakpoints):
+class GatewayReader(ChatReader):
+    def is_routine(self, event: Any) -> bool:
+        return super().is_routine(event) and not self.shows_reasoning(event)
+
+    def shows_reasoning(self, event: Any) -> bool:
+        return any(_holds_thinking(dig(one, "message") or dig(one, "delta")) for one in dig(event, "choices") or ())
+
+
+class ResponsesEditor(_OpenAIEditor):
     name = "responses"
     keys = ("tools", "instructions", "input")
     text_type = "input_text"
     markable_kinds = frozenset({"input_text", "input_image", "input_file"})
     media_kinds = frozenset({"input_image", "input_file"})
     string_system = True
-    announces_end = True
     prefix_fields = _PREFIX_FIELDS | {"instructions", "input", "prompt", "text", "previous_response_id", "truncation"}
 
     def rows(self, body: Json) -> list[Json]:
@@ -245,6 +244,10 @@ class Responses(_Breakpoints):
     def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
         return _with_options(body, {"comparison_response_id": previous_id}) if previous_id else body
 
+
+class ResponsesReader(Reader):
+    announces_end = True
+
     def envelope(self, event: Any) -> Any:
         return dig(event, "response") or event
 
@@ -266,7 +269,7 @@ class Responses(_Breakpoints):
         return dig(event, "type") not in _NOT_OUTPUT
 
     def shows_reasoning(self, event: Any) -> bool:
-        return any(map(self.is_reasoning, dig(self.envelope(event), "output") or ()))
+        return any(dig(item, "type") == "reasoning" for item in dig(self.envelope(event), "output") or ())
 
     def is_last(self, event: Any) -> bool:
         return dig(event, "type") in ("response.completed", "response.incomplete")
@@ -276,4 +279,6 @@ class Responses(_Breakpoints):
         return verdict
 
 
-CHAT, GATEWAY, RESPONSES = Chat(), Gateway(), Responses()
+CHAT = Dialect(ChatEditor(), ChatReader())
+GATEWAY = Dialect(GatewayEditor(), GatewayReader())
+RESPONSES = Dialect(ResponsesEditor(), ResponsesReader())

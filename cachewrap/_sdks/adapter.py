@@ -1,9 +1,7 @@
-"""What every SDK's seam provides, and the few things that they all need."""
+"""What every SDK's adapter provides, and the few things that they all need."""
 
-import re
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,22 +9,18 @@ from urllib.parse import urlsplit
 from xxhash import xxh3_64_hexdigest
 
 from cachewrap._base.context import Binding
+from cachewrap._base.data import Json, dig
 from cachewrap._base.drivers import Driver
-from cachewrap._base.rule_table import provider_at, stand_ins
+from cachewrap._base.rules import provider_at, stand_ins
 from cachewrap._call.call import Warming, warming
 from cachewrap._call.options import Options
-from cachewrap._core.prompt.editor import Json, dig
 from cachewrap._sdks.patch import Patch
 
 ATTRIBUTE = "_cachewrap"
 PLACEHOLDER = "."
-_SHARED_HEADER = re.compile(
-    r"authorization|api-?key|beta|version|organization|project|workspace|user-profile|session|affinity|conv-id",
-    re.IGNORECASE,
-)
 
 
-class Seam:
+class Adapter:
     def accepts(self, client: Any) -> bool:
         raise NotImplementedError
 
@@ -74,29 +68,6 @@ def warming_up(turns: Any, placeholder: Any) -> Iterator[Any]:
         is_open = not turns or dig(turns[-1], "role") in ("system", "developer", "assistant", "model")
     with Binding(warming, Warming(has_placeholder=is_open)):
         yield [*turns, placeholder] if is_open else turns
-
-
-def snapshot(value: Any) -> Any:
-    """A copy that later changes to the caller's containers cannot reach. Whatever is immutable is shared.
-
-    A bare SDK has read its arguments before it first suspends, while a call of ours may wait, or be sent again.
-    """
-    if (kind := type(value)) is dict:
-        return {name: inner if type(inner) is str else snapshot(inner) for name, inner in value.items()}
-    if kind is list or kind is tuple:
-        return kind(map(snapshot, value))
-    if isinstance(value, dict):
-        (clone := copy(value)).update({name: snapshot(inner) for name, inner in value.items()})
-        return clone
-    if hasattr(kind, "model_fields"):
-        vars(clone := copy(value)).update(snapshot(vars(value)))
-        return clone
-    return copy(value) if isinstance(value, list | bytearray | MutableMapping) else value
-
-
-def shared_headers(headers: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Those of a call's own headers that decide which cache it reaches. A warm-up has no others."""
-    return {name: value for name, value in (headers or {}).items() if _SHARED_HEADER.search(name)}
 
 
 def provider_of(url: str, own: str) -> str:

@@ -4,6 +4,7 @@ Its documented middleware is not used. It runs once per attempt, is lost by `wit
 mere presence changes the bytes of a raw Bedrock stream.
 """
 
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import cache
 from inspect import signature
@@ -12,15 +13,13 @@ from typing import Any
 import anthropic
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 
+from cachewrap._base.data import Json, dig, without
 from cachewrap._base.drivers import SYNC, Driver
 from cachewrap._base.guard import Guard
-from cachewrap._call.batch import mark_batch
-from cachewrap._call.call import Call
-from cachewrap._call.own_requests import record_beside
-from cachewrap._core.prompt.editor import Json, dig, without
+from cachewrap._call.outcome import Outcome
 from cachewrap._dialects.messages import MESSAGES
 from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_up
-from cachewrap._sdks.stainless import Stainless, StainlessSeam
+from cachewrap._sdks.stainless import Stainless, StainlessAdapter
 from cachewrap._stats.attach import link
 
 _RESULTS = Guard("a batch's result could not be read, so it has no stats")
@@ -56,22 +55,11 @@ class Messages(Stainless):
 
 
 class Batch(Messages):
-    """Creating a batch: markers only, since a batch reports no error that could undo a rewrite."""
+    billed, is_batch = False, True
 
-    billed = False
-
-    def rewrite(self, call: Call) -> None:
-        requests = self.body["requests"]
-        bodies = mark_batch([request["params"] for request in requests], self.provider, call.options)
-        if any(body is not request["params"] for request, body in zip(requests, bodies, strict=True)):
-            marked = [request | {"params": body} for request, body in zip(requests, bodies, strict=True)]
-            call.request.body = self.body | {"requests": marked}
-            call.request.changes.append("marked what the batch's requests share")
-            call.record.changes = tuple(call.request.changes)
-
-    def follow(self, call: Call, result: Any) -> Any:
-        call.record.partial = False
-        link(result, call.record)
+    def follow(self, outcome: Outcome, result: Any) -> Any:
+        outcome.record.partial = False
+        link(result, outcome.record)
         return result
 
 
@@ -80,10 +68,10 @@ class BatchResults(Messages):
 
     billed = False
 
-    def follow(self, call: Call, result: Any) -> Any:
+    def follow(self, outcome: Outcome, result: Any) -> Any:
         def attach(entry: Any) -> Any:
             with _RESULTS:
-                record = record_beside(call, "call")
+                record = outcome.record.beside("call", time.time())
                 link(entry, record)
                 if message := dig(entry, "result", "message"):
                     record.tariff = record.tariff._replace(models=(message.model,), context=(("processing", "batch"),))
@@ -105,7 +93,7 @@ async def _map_async(function: Callable[[Any], Any], items: AsyncIterator[Any]) 
 _POSTS = {"/v1/messages": Messages, "/v1/messages/batches": Batch}
 
 
-class Anthropic(StainlessSeam):
+class Anthropic(StainlessAdapter):
     method = "_request"
     sync_client, async_client = SyncAPIClient, AsyncAPIClient
     responses = (
@@ -113,7 +101,7 @@ class Anthropic(StainlessSeam):
         *(anthropic.APIResponse, anthropic.AsyncAPIResponse),
     )
 
-    def exchange_for(self, method: str, path: str) -> type[Stainless] | None:
+    def request_class(self, method: str, path: str) -> type[Stainless] | None:
         if method == "post":
             return _POSTS.get(path)
         return BatchResults if "/messages/batches/" in path and path.endswith("/results") else None
@@ -126,4 +114,4 @@ class Anthropic(StainlessSeam):
             return await driver.result(method(**without(request, "stream") | {"messages": turns, "max_tokens": 1}))
 
 
-SEAM = Anthropic()
+ADAPTER = Anthropic()

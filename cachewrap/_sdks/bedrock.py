@@ -7,29 +7,29 @@ from botocore.client import BaseClient
 from botocore.eventstream import EventStream
 from botocore.exceptions import ClientError
 
+from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
-from cachewrap._call.sdk_request import Exchange
-from cachewrap._core.prompt.editor import Json
+from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._dialects.converse import CONVERSE
 from cachewrap._dialects.messages import MESSAGES
-from cachewrap._sdks.adapter import PLACEHOLDER, Seam, warming_up
-from cachewrap._sdks.bedrock_operations import OPERATIONS, encoded, parsed, probing
+from cachewrap._sdks.adapter import PLACEHOLDER, Adapter, warming_up
+from cachewrap._sdks.bedrock_operations import OPERATIONS, encoded, is_own_request, parsed
 from cachewrap._sdks.patch import Method, Patch
 from cachewrap._stats.attach import add_property
 
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
 
 
-def _no_retry_of_a_probe(response: Any = None, caught_exception: Any = None, operation: Any = None, **_: Any) -> None:
+def _no_retry_of_our_own(response: Any = None, caught_exception: Any = None, operation: Any = None, **_: Any) -> None:
     """It raises what failed. Answering False will not do: older botocores take that for a retry in 0 seconds."""
-    if probing.get():
+    if is_own_request.get():
         if caught_exception:
             raise caught_exception
         if response and response[0].status_code >= 300:
             raise ClientError(response[1], operation.name)
 
 
-class Bedrock(Seam):
+class Bedrock(Adapter):
     def accepts(self, client: Any) -> bool:
         return isinstance(client, BaseClient) and client.meta.service_model.service_name == "bedrock-runtime"
 
@@ -37,18 +37,18 @@ class Bedrock(Seam):
         return hasattr(client.__class__, "__aenter__")
 
     def install(self, client: Any, patch: Patch) -> None:
-        def describe(driver: Driver, original: Method, operation_name: str, api_params: Json) -> Exchange | None:
+        def describe(driver: Driver, original: Method, operation_name: str, api_params: Json) -> SdkRequest | None:
             kind = OPERATIONS.get(operation_name)
             return kind(client, driver, original, operation_name, api_params) if kind else None
 
         patch.intercept(client, "_make_api_call", describe, self.is_async(client), ("operation_name", "api_params"))
-        client.meta.events.register_first(_RETRY_EVENT, _no_retry_of_a_probe)
-        patch.on_undo.append(partial(client.meta.events.unregister, _RETRY_EVENT, _no_retry_of_a_probe))
+        client.meta.events.register_first(_RETRY_EVENT, _no_retry_of_our_own)
+        patch.on_undo.append(partial(client.meta.events.unregister, _RETRY_EVENT, _no_retry_of_our_own))
         add_property(EventStream)
 
     async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
         body = parsed(request["body"]) if "body" in request else request
-        text = (MESSAGES if "anthropic_version" in body else CONVERSE).text(PLACEHOLDER)
+        text = (MESSAGES if "anthropic_version" in body else CONVERSE).editor.text(PLACEHOLDER)
         with warming_up(body.get("messages"), {"role": "user", "content": [text]}) as turns:
             if body is request:
                 return await driver.result(client.converse(**request | {"messages": turns}))
@@ -58,4 +58,4 @@ class Bedrock(Seam):
         return response
 
 
-SEAM = Bedrock()
+ADAPTER = Bedrock()

@@ -14,22 +14,24 @@ import orjson
 from botocore.exceptions import ClientError, ParamValidationError
 
 from cachewrap._base.context import Binding
+from cachewrap._base.data import Json, snapshot
 from cachewrap._base.drivers import Driver
 from cachewrap._base.rules import Rules
-from cachewrap._call.call import COUNTING, Call
-from cachewrap._call.sdk_request import Exchange, Headers
-from cachewrap._call.stream import Tap, end_on_close
-from cachewrap._core.prompt.editor import Json, Usage
-from cachewrap._dialects.converse import CONVERSE, NOVA, OPAQUE
-from cachewrap._dialects.messages import MESSAGES
-from cachewrap._sdks.adapter import address, snapshot
+from cachewrap._base.usage import Usage
+from cachewrap._call.outcome import COUNTING, Outcome
+from cachewrap._call.sdk_request import Headers, SdkRequest
+from cachewrap._call.stream import StreamObserver, end_on_close
+from cachewrap._dialects.choice import invoke_dialect
+from cachewrap._dialects.converse import CONVERSE, OPAQUE
+from cachewrap._sdks.adapter import address
 from cachewrap._sdks.patch import Method
 from cachewrap._stats.attach import anchor, link, link_response
+from cachewrap._stats.collector import Record
 
-probing: ContextVar[bool] = ContextVar("cachewrap.probing", default=False)
+is_own_request: ContextVar[bool] = ContextVar("cachewrap.is_own_request", default=False)
 
 
-class Operation(Exchange):
+class Operation(SdkRequest):
     provider = "bedrock"
     plain: str
     """The operation's name when it does not stream."""
@@ -51,18 +53,18 @@ class Operation(Exchange):
     def params_for(self, body: Json) -> Json:
         return body
 
-    def follow_plain(self, call: Call, result: Json) -> None:
-        call.record.see(result)
+    def follow_plain(self, outcome: Outcome, result: Json) -> None:
+        outcome.record.see(result)
 
     def decode(self, kind: str, payload: bytes) -> Json:
         """A stream's event as the dialect reads it; empty for the many that report nothing."""
         raise NotImplementedError
 
-    async def send(self, call: Call, body: Json, headers: Headers) -> Any:
+    async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         return await self.driver.result(self.original(self.operation, self.params_for(body)))
 
-    async def probe(self, body: Json, headers: Headers) -> Any:
-        with Binding(probing, True):
+    async def send_own(self, body: Json, headers: Headers) -> Any:
+        with Binding(is_own_request, True):
             return await self.driver.result(self.original(self.plain, self.params_for(body)))
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
@@ -70,37 +72,37 @@ class Operation(Exchange):
             return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), str(error)
         return (400, str(error)) if isinstance(error, ParamValidationError) else (0, "")
 
-    def follow(self, call: Call, result: Any) -> Any:
-        link_response(result, call.record)
+    def follow(self, outcome: Outcome, result: Any) -> Any:
+        link_response(result, outcome.record)
         if self.stream:
-            self._follow_stream(call, result[self.events])
+            self._follow_stream(outcome, result[self.events])
         else:
-            self.follow_plain(call, result)
+            self.follow_plain(outcome, result)
         return result
 
-    def _follow_stream(self, call: Call, stream: Any) -> None:
-        """Taps the raw events, ahead of botocore's parsing. Of the parsed ones, only the last carries the stats."""
+    def _follow_stream(self, outcome: Outcome, stream: Any) -> None:
+        """Observes the raw events, ahead of botocore's parsing. Of the parsed ones, only the last carries the stats."""
         weak, parse = ref(stream), type(stream)._parse_event  # weak, so that a dropped stream ends its call at once
         deltas = self.deltas
 
         async def parse_last(event: Any) -> Any:
             if last := await self.driver.result(parse(weak(), event)):
-                anchor(last, call.record)
+                anchor(last, outcome.record)
             return last
 
         def decode(event: Any) -> Json | None:
-            if call.started and event.payload.startswith(deltas) and b'"reasoningContent"' not in event.payload:
+            if outcome.started and event.payload.startswith(deltas) and b'"reasoningContent"' not in event.payload:
                 return None
             if not (kind := event.headers.get(":event-type")):  # an error, which botocore is about to raise
                 return None
             readable = self.decode(kind, event.payload)
-            if readable and self.dialect.is_last(readable) and (alive := weak()):
+            if readable and self.dialect.reader.is_last(readable) and (alive := weak()):
                 alive._parse_event = lambda event: self.driver.run(parse_last(event))
-            return None if call.started and not readable else readable
+            return None if outcome.started and not readable else readable
 
-        link(stream, call.record)
-        stream._event_generator = tap = Tap(call, stream._event_generator, decode)
-        end_on_close(stream, "close", call, awaited=False, tap=tap)
+        link(stream, outcome.record)
+        stream._event_generator = observer = StreamObserver(outcome, stream._event_generator, decode)
+        end_on_close(stream, "close", outcome, awaited=False, observer=observer)
 
 
 class Converse(Operation):
@@ -124,7 +126,7 @@ class Invoke(Operation):
     )
 
     def settle(self, provider: str, model: str, plans: bool) -> None:
-        self.dialect = MESSAGES if "claude" in model.lower() else NOVA if "nova" in model.lower() else OPAQUE
+        self.dialect = invoke_dialect(model)
         self.body = {}
         if plans and self.dialect is not OPAQUE:
             with suppress(AttributeError, OSError, TypeError, ValueError):  # the provider will say what is wrong
@@ -136,11 +138,11 @@ class Invoke(Operation):
     def params_for(self, body: Json) -> Json:
         return self.params if body is self.body else self.params | {"body": encoded(body)}
 
-    async def probe(self, body: Json, headers: Headers) -> Any:
-        response = await super().probe(body, headers)
+    async def send_own(self, body: Json, headers: Headers) -> Any:
+        response = await super().send_own(body, headers)
         return orjson.loads(await self.driver.result(response["body"].read()))
 
-    def follow_plain(self, call: Call, result: Json) -> None:
+    def follow_plain(self, outcome: Outcome, result: Json) -> None:
         headers, body = result.get("ResponseMetadata", {}).get("HTTPHeaders", {}), result["body"]
 
         def count(name: str) -> int | None:
@@ -148,11 +150,11 @@ class Invoke(Operation):
             return int(value) if value.isdecimal() else None
 
         usage = Usage.net(count("input"), count("cache-read-input"), count("cache-write-input"), count("output"))
-        call.record.reported = usage
-        link(body, call.record)
+        outcome.record.reported = usage
+        link(body, outcome.record)
         if usage.read is None or usage.written:  # only the body is sure to have these, and the writes' lifetimes
-            call.begin_output()
-            _watch_body(call, body, headers.get("content-length"))
+            outcome.begin_output()
+            _watch_body(outcome, body, headers.get("content-length"))
 
     def decode(self, kind: str, payload: bytes) -> Json:
         if kind != "chunk":
@@ -194,9 +196,9 @@ def encoded(body: Json) -> bytes:
         return json.dumps(body).encode()
 
 
-def _watch_body(call: Call, body: Any, length: str | None) -> None:
+def _watch_body(outcome: Outcome, body: Any, length: str | None) -> None:
     """Sees a body that can be read only once, as the caller reads it."""
-    driver, original, seen = call.exchange.driver, body.read, bytearray()
+    driver, original, seen = outcome.driver, body.read, bytearray()
 
     async def read(amt: int | None) -> Any:
         chunk = await driver.result(original(amt))
@@ -205,14 +207,14 @@ def _watch_body(call: Call, body: Any, length: str | None) -> None:
             vars(body).pop("read", None)
             with COUNTING, suppress(orjson.JSONDecodeError):
                 if b'"usage"' in seen:  # which spares parsing images and embeddings
-                    call.record.see(orjson.loads(seen))
-            call.conclude(complete=True)
-            await call.flush()
+                    outcome.record.see(orjson.loads(seen))
+            outcome.conclude(complete=True)
+            await outcome.share()
         return chunk
 
-    call.watch(body)
+    outcome.watch(body)
     body.read = lambda amt=None: driver.run(read(amt))
-    end_on_close(body, "close", call, awaited=False, is_whole=lambda: call.record.reported.total is not None)
+    end_on_close(body, "close", outcome, awaited=False, is_whole=lambda: outcome.record.reported.total is not None)
 
 
 OPERATIONS: dict[str, type[Operation]] = {

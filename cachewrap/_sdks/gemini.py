@@ -15,21 +15,22 @@ from google import genai
 from google.genai import errors, types
 
 from cachewrap._base.context import Binding
-from cachewrap._base.deferred_close import kept_open
+from cachewrap._base.data import Json, dig, snapshot, without
 from cachewrap._base.drivers import SYNC, Driver
 from cachewrap._base.guard import Guard
 from cachewrap._base.stats import UNREPORTED
-from cachewrap._call import steps as _steps
-from cachewrap._call.call import Call
-from cachewrap._call.sdk_request import PROBE_TIMEOUT, Exchange, Headers
-from cachewrap._call.stored_caches import StoredCaches
-from cachewrap._call.stream import Tap
-from cachewrap._core.prompt.editor import Json, without
+from cachewrap._call import steps
+from cachewrap._call.outcome import Outcome
+from cachewrap._call.sdk_request import OWN_TIMEOUT, Headers, SdkRequest, shared_headers
+from cachewrap._call.stored_caches import CacheApi, StoredCaches
+from cachewrap._call.stream import StreamObserver
 from cachewrap._dialects.gemini import GENERATE
-from cachewrap._sdks.adapter import PLACEHOLDER, Seam, address, provider_of, shared_headers, snapshot, warming_up
+from cachewrap._sdks.adapter import PLACEHOLDER, Adapter, warming_up
+from cachewrap._sdks.gemini_client import identify
 from cachewrap._sdks.patch import Method, Patch, drive
+from cachewrap._sdks.transports import kept_open
 from cachewrap._stats.attach import add_property, link
-from cachewrap._stats.collector import Totals
+from cachewrap._stats.collector import Record, Totals
 
 _collected: ContextVar[Totals | None] = ContextVar("cachewrap.collected", default=None)
 _PLACEHOLDER_TURN: Json = {"role": "user", "parts": [{"text": PLACEHOLDER}]}
@@ -37,21 +38,14 @@ _PLACEHOLDER_STEP: Json = {"type": "user_input", "content": [{"type": "text", "t
 _PROMPT_FIELDS = {"contents", "systemInstruction", "system_instruction", "tools", "cachedContent", "cached_content"}
 
 
-def identify(exchange: Exchange, api: Any) -> None:
-    url = api._http_options.base_url or ""
-    exchange.provider = "vertex" if api.vertexai else provider_of(url, "gemini")
-    exchange.address = address(url, api.api_key, api.project, api.location)
-    exchange.http = api._httpx_client
-
-
-class Generate(Exchange):
+class Generate(SdkRequest):
     dialect = GENERATE
     maker_priced = True
 
     def __init__(
         self, api: Any, caches: StoredCaches, driver: Driver, original: Method, path: str, body: Json, http_options: Any
     ) -> None:
-        self.api, self.caches, self.driver, self.original = api, caches, driver, original
+        self.api, self.driver, self.original = api, driver, original
         body, http_options = snapshot((body, http_options))
         self.path, self.given, self.http_options = path, body, http_options
         self.resource, _, method = path.rpartition(":")
@@ -61,29 +55,38 @@ class Generate(Exchange):
         # `extra_body` is merged after us, so what it overrides is not ours to plan.
         overridden = any(not _PROMPT_FIELDS.isdisjoint(options.extra_body or ()) for options in settings)
         self.body = {} if overridden else body
-        identify(self, api)
+        self.http = identify(self, api)
+        self._caches = caches
 
-    def caches_by_itself(self, call: Call) -> bool:
-        return call.options.stored_caches and bool(call.target.rules.storage_price) and call.options.mode == "on"
+    def stored_caches(self) -> tuple[StoredCaches, CacheApi]:
+        return self._caches, self
 
-    async def send(self, call: Call, body: Json, headers: Headers) -> Any:
-        if self.caches_by_itself(call) and not call.warming:
-            return await self.caches.send(self, call, body)
-        return await self.generate(body)
-
-    async def generate(self, body: Json) -> Any:
+    async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         sent = dict(body) if self.body else self.given | body  # a copy, since the SDK removes keys from it
         result = await self.driver.result(self.original("post", self.path, sent, self.http_options))
         if self.stream and self.driver is SYNC:  # this stream sends nothing, and so meets no refusal, until it is read
             return chain(list(islice(result, 1)), result)
         return result
 
-    async def probe(self, body: Json, headers: Headers) -> Any:
+    async def send_own(self, body: Json, headers: Headers) -> Any:
         return await self.request("post", f"{self.resource}:generateContent", body)
+
+    async def create_cache(self, inside: Json, seconds: float) -> tuple[str, int | None]:
+        api, model = self.api, self.resource
+        if api.vertexai and not model.startswith("projects/"):
+            model = f"projects/{api.project}/locations/{api.location}/{model}"
+        made = await self.request("post", "cachedContents", inside | {"ttl": f"{seconds:.0f}s", "model": model})
+        return made["name"], counted if type(counted := dig(made, "usageMetadata", "totalTokenCount")) is int else None
+
+    async def extend_cache(self, name: str, seconds: float) -> None:
+        await self.request("patch", name, {"ttl": f"{seconds:.0f}s"})
+
+    async def delete_cache(self, name: str, driver: Driver) -> None:
+        await self.request("delete", name, {}, driver)
 
     async def request(self, method: str, path: str, body: Json, driver: Driver | None = None) -> Any:
         driver = driver or self.driver
-        once = {"timeout": round(PROBE_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
+        once = {"timeout": round(OWN_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
         theirs = self.http_options or types.HttpOptions()
         options = theirs.model_copy(update=once | {"headers": shared_headers(theirs.headers), "extra_body": None})
         send = type(self.api).request if driver is SYNC else type(self.api).async_request
@@ -94,12 +97,12 @@ class Generate(Exchange):
     def refusal(self, error: BaseException) -> tuple[int, str]:
         return (error.code, str(error)) if isinstance(error, errors.APIError) else (0, "")
 
-    def follow(self, call: Call, result: Any) -> Any:
+    def follow(self, outcome: Outcome, result: Any) -> Any:
         if totals := _collected.get():
-            totals.add(call.record)
+            totals.add(outcome.record)
         if self.stream:
-            return Tap(call, result, _decode)
-        call.record.see(_decode(result))
+            return StreamObserver(outcome, result, _decode, partial(kept_open, self.http))
+        outcome.record.see(_decode(result))
         return result
 
 
@@ -112,7 +115,7 @@ async def _generate(original: Method, streams: bool, driver: Driver) -> Any:
     with Binding(_collected, totals) as collecting:
         result = await driver.result(original())
     if streams:  # it is sent when first read, which may be in another step or thread
-        chunks = collecting.extend(Binding(_steps.current, _steps.current.get()).extend(result))
+        chunks = collecting.extend(Binding(steps.current, steps.current.get()).extend(result))
         result = (_linked if driver is SYNC else _linked_async)(chunks, totals)
     link(result, totals)
     return result
@@ -130,7 +133,7 @@ async def _linked_async(chunks: Any, totals: Totals) -> AsyncIterator[Any]:
         yield chunk
 
 
-class Gemini(Seam):
+class Gemini(Adapter):
     def accepts(self, client: Any) -> bool:
         return isinstance(client, genai.Client | genai.client.AsyncClient)
 
@@ -146,7 +149,7 @@ class Gemini(Seam):
 
         def describe(
             driver: Driver, original: Method, http_method: str, path: str, request_dict: Json, http_options: Any = None
-        ) -> Exchange | None:
+        ) -> SdkRequest | None:
             is_covered = path.partition("?")[0].endswith((":generateContent", ":streamGenerateContent"))
             return Generate(api, caches, driver, original, path, request_dict, http_options) if is_covered else None
 
@@ -203,4 +206,4 @@ def _cover_interactions(side: Any, patch: Patch, is_async: bool) -> None:
     patch.set(side, "_interactions", build() if existing else wrapt.LazyObjectProxy(build))
 
 
-SEAM = Gemini()
+ADAPTER = Gemini()

@@ -5,14 +5,14 @@ from typing import Any
 import openai
 from openai._legacy_response import LegacyAPIResponse
 
+from cachewrap._base.data import Json, without
 from cachewrap._base.drivers import Driver
-from cachewrap._core.prompt.editor import Json, without
-from cachewrap._dialects.openai import CHAT, GATEWAY, RESPONSES
+from cachewrap._dialects.choice import chat_dialect
+from cachewrap._dialects.openai import RESPONSES
 from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_up
-from cachewrap._sdks.stainless import Stainless, StainlessSeam
+from cachewrap._sdks.stainless import Stainless, StainlessAdapter
 
 _AZURE = (openai.AzureOpenAI, openai.AsyncAzureOpenAI)
-_CLAUDE_GATEWAYS = ("openrouter", "litellm", "bifrost")
 
 
 class Completion(Stainless):
@@ -36,13 +36,13 @@ class Chat(Completion):
     helpers = "openai.lib.streaming.chat"
 
     def settle(self, provider: str, model: str, plans: bool) -> None:
-        self.dialect = GATEWAY if provider in _CLAUDE_GATEWAYS and "claude" in model.lower() else CHAT
+        self.dialect = chat_dialect(provider, model)
 
 
 _POSTS: dict[str, type[Stainless]] = {"/chat/completions": Chat, "/responses": Responses}
 
 
-class OpenAI(StainlessSeam):
+class OpenAI(StainlessAdapter):
     method = "request"
     sync_client, async_client = openai.OpenAI, openai.AsyncOpenAI
     responses = (
@@ -50,7 +50,7 @@ class OpenAI(StainlessSeam):
         *(LegacyAPIResponse, openai.APIResponse, openai.AsyncAPIResponse),
     )
 
-    def exchange_for(self, method: str, path: str) -> type[Stainless] | None:
+    def request_class(self, method: str, path: str) -> type[Stainless] | None:
         return _POSTS.get(path) if method == "post" else None
 
     async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
@@ -61,4 +61,4 @@ class OpenAI(StainlessSeam):
             return await driver.result(method(**without(request, "stream", "stream_options") | {name: turns}))
 
 
-SEAM = OpenAI()
+ADAPTER = OpenAI()

@@ -11,7 +11,7 @@ from cachewrap._base.guard import Guard
 from cachewrap._base.stats import UNREPORTED
 from cachewrap._call.call import Call
 from cachewrap._call.options import Options
-from cachewrap._call.sdk_request import Exchange
+from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._stats.attach import link_response
 from cachewrap._stats.collector import Totals
 
@@ -20,7 +20,7 @@ _MISSING = object()
 _READING = Guard("a request could not be read, so it was sent as given")
 
 
-class SeamChanged(Exception):
+class SdkChanged(Exception):
     """The installed SDK lacks a private name that we rely on."""
 
 
@@ -50,7 +50,7 @@ class Patch:
         """Replaces a method with `wrapper(original, *args, **kwargs)`, if it has the parameters named."""
         kind, method, own = owner.__class__, getattr(owner, name, None), vars(owner).get(name)
         if method is None or (takes and not _takes(getattr(kind, name, method), takes)):
-            raise SeamChanged(f"{kind.__name__}.{name} has changed")
+            raise SdkChanged(f"{kind.__name__}.{name} has changed")
 
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Looked up each time, so that instrumentation added to the class later still runs.
@@ -66,7 +66,7 @@ class Patch:
         self,
         owner: Any,
         name: str,
-        describe: Callable[..., Exchange | None],
+        describe: Callable[..., SdkRequest | None],
         is_async: bool,
         takes: tuple[str, ...] = (),
     ) -> None:
@@ -77,8 +77,8 @@ class Patch:
 
         async def run(original: Method, args: Any, kwargs: Any, driver: Driver) -> Any:
             try:
-                exchange = describe(driver, original, *args, **kwargs)
-                call = exchange and Call(exchange, self.options)
+                request = describe(driver, original, *args, **kwargs)
+                call = request and Call(request, self.options)
             except Exception as error:
                 _READING.report(error)
             else:

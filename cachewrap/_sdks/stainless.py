@@ -6,23 +6,27 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from cachewrap._base.deferred_close import kept_open
+from cachewrap._base.data import Json, snapshot, without
 from cachewrap._base.drivers import Driver
-from cachewrap._call.call import COUNTING, Call
 from cachewrap._call.options import Options
-from cachewrap._call.sdk_request import PROBE_TIMEOUT, Exchange, Headers
-from cachewrap._core.prompt.editor import Json, without
-from cachewrap._sdks.adapter import ATTRIBUTE, Seam, shared_headers, snapshot
+from cachewrap._call.outcome import COUNTING, Outcome
+from cachewrap._call.sdk_request import OWN_TIMEOUT, Headers, SdkRequest, shared_headers
+from cachewrap._sdks.adapter import ATTRIBUTE, Adapter
 from cachewrap._sdks.httpx_responses import attach, end_parsed, watch_raw
 from cachewrap._sdks.patch import Method, Patch
-from cachewrap._stats.attach import add_property
+from cachewrap._sdks.transports import kept_open
+from cachewrap._stats.attach import add_property, wrapping_attributes
+from cachewrap._stats.collector import Record
 
 RAW_HEADER = "X-Stainless-Raw-Response"
 _CLIENT_IDENTITY = ("api_key", "auth_token", "_base_url", "organization", "project", "_custom_headers")
 _COPIERS = ("copy", "with_options")
 
 
-class Stainless(Exchange):
+wrapping_attributes.extend(("_raw_stream", "message", "response", "chunk", "snapshot"))
+
+
+class Stainless(SdkRequest):
     """Whatever is read of the SDK's privates is read on construction, where a fault costs only the caching."""
 
     sdk: ModuleType
@@ -83,53 +87,53 @@ class Stainless(Exchange):
         options.headers, options.idempotency_key = once | shared_headers(options.headers), None
         options.post_parser = self.sdk.NOT_GIVEN  # there will be no output to parse
 
-    async def send(self, call: Call, body: Json, headers: Headers) -> Any:
+    async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         options = self._with(body, headers)
-        if call.warming:
+        if record.purpose == "prewarm":
             self._make_own(options)
         elif self.their_parser and not self.raw:
-            # Not a partial: the cloud clients deep-copy their options, and with it they would copy the call.
-            options.post_parser = lambda parsed: self._count_and_parse(call, parsed)
+            # Not a partial: the cloud clients deep-copy their options, and with it they would copy the record.
+            options.post_parser = lambda parsed: self._count_and_parse(record, parsed)
         return await self.driver.result(self._sender()(self.cast_to, options, **self.extras))
 
-    def _count_and_parse(self, call: Call, parsed: Any) -> Any:
+    def _count_and_parse(self, record: Record, parsed: Any) -> Any:
         """The caller's parser may refuse an answer that has been billed."""
         with COUNTING:
-            call.record.see(parsed)
+            record.see(parsed)
         return self.their_parser(parsed)
 
-    async def probe(self, body: Json, headers: Headers) -> Any:
+    async def send_own(self, body: Json, headers: Headers) -> Any:
         options = self._with(body, headers)
         self._make_own(options)
-        options.timeout, options.max_retries = PROBE_TIMEOUT, 0
+        options.timeout, options.max_retries = OWN_TIMEOUT, 0
         with kept_open(self.http):
             return await self.driver.result(self._sender()(object, options))
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
         return (error.status_code, str(error)) if isinstance(error, self.sdk.APIStatusError) else (0, "")
 
-    def follow(self, call: Call, result: Any) -> Any:
+    def follow(self, outcome: Outcome, result: Any) -> Any:
         if self.raw:
-            watch_raw(call, result)
+            watch_raw(outcome, result, self.stream)
             options, response = result._options, result.http_response
-            options.post_parser = partial(self._parse_late, call, response, options.post_parser)
+            options.post_parser = partial(self._parse_late, outcome, response, options.post_parser)
             return result
         if not self.stream:
             with COUNTING:
-                call.record.see(result)
-        return self._attach(call, result)
+                outcome.record.see(result)
+        return self._attach(outcome, result)
 
-    def _parse_late(self, call: Call, response: Any, parser: Any, parsed: Any) -> Any:
+    def _parse_late(self, outcome: Outcome, response: Any, parser: Any, parsed: Any) -> Any:
         if not self.stream:
             with COUNTING:
-                end_parsed(call, response)
+                end_parsed(outcome, response)
         parsed = parser(parsed) if parser else parsed
         with COUNTING:
-            self._attach(call, parsed)
+            self._attach(outcome, parsed)
         return parsed
 
-    def _attach(self, call: Call, parsed: Any) -> Any:
-        attach(call, parsed, (self.sdk.Stream, self.sdk.AsyncStream), "_iterator")
+    def _attach(self, outcome: Outcome, parsed: Any) -> Any:
+        attach(outcome, parsed, (self.sdk.Stream, self.sdk.AsyncStream), "_iterator", self.http)
         if self.stream:
             _add_to_helpers(self.helpers)
         return parsed
@@ -141,13 +145,13 @@ def _add_to_helpers(module: str) -> None:
     add_property(*(kind for name, kind in vars(import_module(module)).items() if name.endswith("Stream")))
 
 
-class StainlessSeam(Seam):
+class StainlessAdapter(Adapter):
     method: str
     sync_client: type
     async_client: type
     responses: tuple[type, ...]
 
-    def exchange_for(self, method: str, path: str) -> type[Stainless] | None:
+    def request_class(self, method: str, path: str) -> type[Stainless] | None:
         raise NotImplementedError
 
     def accepts(self, client: Any) -> bool:
@@ -157,8 +161,8 @@ class StainlessSeam(Seam):
         return isinstance(client, self.async_client)
 
     def install(self, client: Any, patch: Patch) -> None:
-        def describe(driver: Driver, original: Method, cast_to: Any, options: Any, **extras: Any) -> Exchange | None:
-            kind = self.exchange_for(options.method.lower(), options.url.partition("?")[0])
+        def describe(driver: Driver, original: Method, cast_to: Any, options: Any, **extras: Any) -> SdkRequest | None:
+            kind = self.request_class(options.method.lower(), options.url.partition("?")[0])
             if kind and isinstance(options.json_data, dict | None):
                 return kind(client, driver, original, cast_to, options, **extras)
             return None

@@ -25,6 +25,8 @@ _linked: dict[Any, Source] = {}
 _unlink = _linked.pop
 _anchored: dict[int, tuple[object, Source]] = {}
 _sweep_at = 64
+wrapping_attributes: list[str] = []
+"""Where the SDKs' stream helpers and their events keep an object that we saw. The adapters add to it."""
 
 
 def link(target: object, source: Source) -> None:
@@ -104,8 +106,7 @@ def _source(x: Any) -> Source | None:
     held = getattr(x, "__dict__", {})
     if found := _anchored.get(id(held.get("id"))):
         return found[1]
-    # The SDKs' stream helpers and their events each wrap the object that we saw.
-    inner = (held[name] for name in ("_raw_stream", "message", "response", "chunk", "snapshot") if name in held)
+    inner = (held[name] for name in wrapping_attributes if name in held)
     return next(filter(None, map(_source, inner)), None)
 
 

@@ -1,13 +1,14 @@
 """The collector: gathers one call's counters as they arrive, and prices them when someone asks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any
 
+from cachewrap._base.data import Json, fields
 from cachewrap._base.guard import Guard
 from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
-from cachewrap._core.prompt.editor import Dialect, Json, Usage, fields
+from cachewrap._base.usage import Usage
+from cachewrap._dialects.reader import Reader
 from cachewrap._stats.prices import Tariff
 
 _PRICING = Guard("pricing a call failed, so its cost is unknown")
@@ -17,7 +18,7 @@ _PRICING = Guard("pricing a call failed, so its cost is unknown")
 class Record:
     """Holds no prompt and no client, so it may live as long as the response does."""
 
-    dialect: Dialect
+    reader: Reader
     tariff: Tariff
     labels: Json
     """The fields of `CacheStats` that are known before the call is sent."""
@@ -36,7 +37,7 @@ class Record:
     held: float = 0.0
     changes: tuple[str, ...] = ()
     miss: Miss | None = None
-    prompt: Callable[[], PromptMap] | None = None
+    prompt: PromptMap | None = None
     would_be: Usage | None = None
     token_hours: float = 0.0
     partial: bool = True
@@ -48,28 +49,33 @@ class Record:
 
     def see(self, event: Any) -> bool:
         """Takes what a response or an event reports, and says whether that was anything."""
-        dialect = self.dialect
-        envelope = dialect.envelope(event)
-        self.reasoned = self.reasoned or dialect.shows_reasoning(event)
-        if not (counters := dialect.counters(envelope)):
+        reader = self.reader
+        envelope = reader.envelope(event)
+        self.reasoned = self.reasoned or reader.shows_reasoning(event)
+        if not (counters := reader.counters(envelope)):
             return False
         # Streams repeat running totals, and a later event may leave out what an earlier one had.
         self.counters.update({name: value for name, value in fields(counters).items() if value is not None})
-        if dialect.is_interim(envelope):
+        if reader.is_interim(envelope):
             self.earlier, self.counters = self.usage(), {}
         about, tariff = fields(envelope), self.tariff
         if type(name := about.get("id")) is str:
             self.response_id = name
-        self.verdict = dialect.diagnosis(envelope) or self.verdict
+        self.verdict = reader.diagnosis(envelope) or self.verdict
         if type(model := about.get("model")) is str and model not in tariff.models:
             models = (model, *tariff.models) if self.trusts_reported_model else (*tariff.models, model)
             self.tariff = tariff._replace(models=models)
         self.tier = about.get("service_tier") or self.tier
         return True
 
+    def beside(self, purpose: Purpose, now: float) -> "Record":
+        """An empty record with the same labels and prices, for a request of our own."""
+        tariff, labels = self.tariff._replace(when=now), self.labels | {"started": now}
+        return Record(self.reader, tariff, labels, purpose, self.trusts_reported_model, partial=False)
+
     def usage(self) -> Usage:
         try:
-            usage = self.dialect.usage(self.counters)
+            usage = self.reader.usage(self.counters)
         except (AttributeError, KeyError, TypeError):  # counters of a shape that no provider documents
             usage = Usage()
         if usage.total is None and self.reported.total is not None:
@@ -101,7 +107,7 @@ class Record:
             calls=int(self.purpose == "call"),
             failed=int(self.failed),
             purpose=self.purpose,
-            prompt=self.prompt() if self.prompt else None,
+            prompt=self.prompt,
             **priced,
             **self.labels,
         )

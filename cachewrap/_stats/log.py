@@ -14,7 +14,7 @@ import orjson
 
 from cachewrap._base.stats import CacheStats
 
-Record = dict[str, Any]
+Line = dict[str, Any]
 
 VERSION = 1
 LINE_START = '{"cachewrap":'
@@ -72,7 +72,7 @@ def append(path: str, stats: CacheStats) -> None:
                 return
 
 
-def read(path: str, advance: Callable[[int], None] = lambda size: None) -> Iterator[Record | None]:
+def read(path: str, advance: Callable[[int], None] = lambda size: None) -> Iterator[Line | None]:
     """Yields each line's record, or `None` for a line to skip. `advance` is told roughly how many bytes were read."""
     ours = foreign = False
     with open(path, encoding="utf-8-sig", errors="replace") as file:
@@ -88,13 +88,13 @@ def read(path: str, advance: Callable[[int], None] = lambda size: None) -> Itera
         raise LogError(f"{path}: not a call log (expected the UTF-8 JSON lines that wrap(client, log=...) writes)")
 
 
-def _known(source: object, fields: dict[str, Any]) -> Record:
+def _known(source: object, fields: dict[str, Any]) -> Line:
     return {name: value for name in fields if (value := getattr(source, name)) is not None}
 
 
-def _parse(line: str, path: str) -> Record | None:
+def _parse(line: str, path: str) -> Line | None:
     try:
-        record: Record = orjson.loads(line)
+        record: Line = orjson.loads(line)
         newer = record["cachewrap"] > VERSION
     except (orjson.JSONDecodeError, KeyError, TypeError):
         return None

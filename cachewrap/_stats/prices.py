@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from cachewrap._base.rule_table import matching, table
-from cachewrap._base.rules import Rules
-from cachewrap._core.prompt.editor import Usage
+from cachewrap._base.rules import Rules, matching, table
+from cachewrap._base.usage import Usage
 
 MILLION = 1_000_000
 _LISTED = {
@@ -103,7 +102,7 @@ def _listed(
     for model in models:
         for seller in sellers:
             try:
-                _, found = snapshot().find_provider_model(model.removeprefix("models/"), None, seller, None)
+                _, found = price_list().find_provider_model(model.removeprefix("models/"), None, seller, None)
             except LookupError:
                 continue
             prices = found.get_prices(datetime.fromtimestamp(minute * 60, UTC), dict(context))
@@ -111,7 +110,7 @@ def _listed(
     return {}
 
 
-def snapshot() -> Any:
+def price_list() -> Any:
     from genai_prices.data_snapshot import get_snapshot
 
     return get_snapshot()

@@ -16,9 +16,11 @@ MOST_FAILURES = 2
 
 @dataclass(slots=True, eq=False)
 class Claim:
+    """One prefix that is being written."""
+
     key: int
-    owner: "Ticket | None"
-    waiters: set["Ticket"] = field(default_factory=set)
+    owner: "Claimant | None"
+    waiters: set["Claimant"] = field(default_factory=set)
     changed: Signal = field(default_factory=Signal)
     warmed: bool = False
     """It has had its one warm-up."""
@@ -32,7 +34,9 @@ class Claim:
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
+class Claimant:
+    """One call or warm-up, as the others see it."""
+
     claims: list[Claim] = field(default_factory=list)
     """Those that the call made or joined, the longest prefix first."""
     due: float = inf
@@ -40,6 +44,7 @@ class Ticket:
     inherited: Claim | None = None
     """The longest that it took over with other calls still waiting."""
     wanted: bool = False
+    """Another call is waiting for it."""
     on_wanted: Callable[[], None] | None = None
 
     @property
@@ -52,53 +57,54 @@ class Ticket:
             callback()
 
 
-class Gate:
+class Claims:
     def __init__(self) -> None:
-        self.claims: dict[int, Claim] = {}
+        self.by_key: dict[int, Claim] = {}
 
-    def enter(self, keys: Iterable[int], writes: Container[int], now: float) -> Ticket:
+    def enter(self, keys: Iterable[int], writes: Container[int], now: float) -> Claimant:
         """`keys` are the prefixes that the call expects to write or read, the longest first."""
-        ticket, follows = Ticket(), False
+        claimant, follows = Claimant(), False
         for key in keys:
-            claim = self.claims.get(key)
+            claim = self.by_key.get(key)
             # An overdue claim is probably written: a call that does not stream has no way to say so.
             if claim and (claim.waiters or (claim.owner and claim.owner.due > now)):
-                claim.waiters.add(ticket)
+                claim.waiters.add(claimant)
                 follows = True
             elif key in writes and not follows:
-                claim = self.claims[key] = Claim(key, ticket)
+                claim = self.by_key[key] = Claim(key, claimant)
             else:
                 continue
-            ticket.claims.append(claim)
-        return ticket
+            claimant.claims.append(claim)
+        return claimant
 
-    def advance(self, ticket: Ticket, now: float) -> tuple[Ticket, Signal] | None:
+    def advance(self, claimant: Claimant, now: float) -> tuple[Claimant, Signal] | None:
         """The call to wait for and the signal to look again, or None to go ahead."""
-        for claim in ticket.claims:
-            if ticket in claim.waiters:
+        for claim in claimant.claims:
+            if claimant in claim.waiters:
                 if claim.owner and claim.owner.due > now:
                     return claim.owner, claim.changed
-                claim.waiters.remove(ticket)
+                claim.waiters.remove(claimant)
                 if claim.waiters or not claim.owner:
-                    claim.owner = ticket
-                if claim.waiters and not ticket.inherited:
-                    ticket.inherited = claim
+                    claim.owner = claimant
+                if claim.waiters and not claimant.inherited:
+                    claimant.inherited = claim
         return None
 
-    def depart(self, ticket: Ticket, due: float) -> None:
-        ticket.due = due
-        for claim in ticket.claims:
-            claim.waiters.discard(ticket)
-            if claim.owner is ticket:
+    def depart(self, claimant: Claimant, due: float) -> None:
+        """The request is being sent, and its entries should be readable by `due`."""
+        claimant.due = due
+        for claim in claimant.claims:
+            claim.waiters.discard(claimant)
+            if claim.owner is claimant:
                 claim.notify()
 
-    def hand_over(self, ticket: Ticket, longest: Claim, due: float) -> Ticket:
+    def hand_over(self, claimant: Claimant, longest: Claim, due: float) -> Claimant:
         """Passes this claim of a call's, and its shorter ones, to a warm-up for which it then waits."""
-        warm_up = Ticket(ticket.claims[ticket.claims.index(longest) :])
+        warm_up = Claimant(claimant.claims[claimant.claims.index(longest) :])
         for claim in warm_up.claims:
-            if claim.owner is ticket:
+            if claim.owner is claimant:
                 claim.owner, claim.warmed = warm_up, True
-                claim.waiters.add(ticket)
+                claim.waiters.add(claimant)
         self.depart(warm_up, due)
         return warm_up
 
@@ -108,11 +114,11 @@ class Gate:
             claim.waiters.clear()
             self._vacate(claim)
 
-    def withdraw(self, ticket: Ticket, failed: bool = False) -> None:
+    def withdraw(self, claimant: Claimant, failed: bool = False) -> None:
         """The call wrote nothing. The first waiter to look takes its place."""
-        for claim in ticket.claims:
-            claim.waiters.discard(ticket)
-            if claim.owner in (ticket, None):
+        for claim in claimant.claims:
+            claim.waiters.discard(claimant)
+            if claim.owner in (claimant, None):
                 claim.owner = None
                 claim.failures += failed
                 if claim.failures >= MOST_FAILURES:
@@ -120,6 +126,6 @@ class Gate:
                 self._vacate(claim)
 
     def _vacate(self, claim: Claim) -> None:
-        if not claim.waiters and self.claims.get(claim.key) is claim:
-            del self.claims[claim.key]
+        if not claim.waiters and self.by_key.get(claim.key) is claim:
+            del self.by_key[claim.key]
         claim.notify()

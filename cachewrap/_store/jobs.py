@@ -17,12 +17,12 @@ R = TypeVar("R")
 TIMEOUT = 0.5
 RETRY_AFTER = 2.0
 THREADS = 8
-SLOW, MOST_SLOW = 0.1, 3
+SLOW_SECONDS, MOST_SLOW = 0.1, 3
 """This many round trips in a row, each of over that many seconds, count as a failure."""
 
 
-class Errands:
-    """After a failure nobody waits. One errand goes out now and then, and the first to succeed ends that."""
+class Jobs:
+    """After a failure nobody waits. One job goes out now and then, and the first to succeed ends that."""
 
     def __init__(self, max_bytes: int) -> None:
         self._retry_at: float | None = None
@@ -35,7 +35,7 @@ class Errands:
         """Made on first use, since gevent may patch queues and threads only after a fork."""
         return ThreadPoolExecutor(THREADS, "cachewrap-store")
 
-    def start(self, job: Callable[[], R], weight: int = 0) -> "Errand[R]":
+    def start(self, job: Callable[[], R], weight: int = 0) -> "Job[R]":
         """`weight` is the bytes that the job keeps alive. It is dropped if the queue has no room for them."""
         now, retry_at, future = time.monotonic(), self._retry_at, None
         if (retry_at is None or now >= retry_at) and sum(self._queued.copy().values()) < self._max_bytes:
@@ -47,7 +47,7 @@ class Errands:
                 future.add_done_callback(lambda _: self._queued.pop(job, None))
             except RuntimeError:  # the interpreter is exiting, or no thread is to be had
                 del self._queued[job]
-        return Errand(self, future if retry_at is None else None)
+        return Job(self, future if retry_at is None else None)
 
     def _attempt(self, job: Callable[[], R]) -> R | None:
         began = time.monotonic()
@@ -57,7 +57,7 @@ class Errands:
             self.fail(type(error).__name__)  # its message may hold the address
             return None
         self.answered = time.monotonic()
-        if self.answered - began <= SLOW:
+        if self.answered - began <= SLOW_SECONDS:
             self._slow, self._retry_at = 0, None
         elif began >= self._slow_at:  # those that overlap may have met the same pause
             self._slow, self._slow_at = self._slow + 1, self.answered
@@ -70,11 +70,11 @@ class Errands:
         warn_once(self, f"the Redis store failed ({cause}). Calls go on with local state until it is back.")
 
 
-class Errand(Generic[R]):
-    """Runs whether or not anyone asks for its result."""
+class Job(Generic[R]):
+    """Runs whether or not anyone asks for its result. With no arguments, it is one that had nothing to do."""
 
-    def __init__(self, errands: Errands, future: Future[R | None] | None) -> None:
-        self._errands, self._future = errands, future
+    def __init__(self, jobs: Jobs | None = None, future: Future[R | None] | None = None) -> None:
+        self._jobs, self._future = jobs, future
 
     async def result(self, driver: Driver) -> R | None:
         """None if it failed or is late."""
@@ -86,6 +86,6 @@ class Errand(Generic[R]):
         if future.done():
             return future.result()
         future.cancel()
-        if self._errands.answered < asked:  # otherwise the server is well, and a burst has filled the queue
-            self._errands.fail("no answer in time")
+        if self._jobs and self._jobs.answered < asked:  # otherwise the server is well, and a burst has filled the queue
+            self._jobs.fail("no answer in time")
         return None

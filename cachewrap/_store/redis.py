@@ -1,37 +1,31 @@
 """Shares a store among processes through Redis or Valkey.
 
 Each process still plans from its own memory. Before a call it fetches, in one round trip, what others know about
-that prompt; afterwards it saves its own visit. Habits are saved whole and the copy that has seen more calls wins: a
-race loses a call's sightings together with its returns, so the odds stay unbiased.
+that prompt; afterwards it saves its own request. Traffic stats are saved whole and the copy that has seen more calls
+wins: a race loses what a call sent together with what it brought back, so the rates stay unbiased.
 
-Whatever else is found in a key counts as nothing, and is overwritten. Hence the checksums, and MGET where GET would
-refuse a key of another type.
+Whatever else is found in a key counts as nothing, and is overwritten. Hence MGET, where GET would refuse a key of
+another type.
 """
 
-from array import array
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import orjson
-from xxhash import xxh3_64_digest
-
-from cachewrap._core.plan.memory import Memory, Visit
-from cachewrap._core.plan.traffic import Endpoint, Habits, Route
-from cachewrap._core.prompt.blocks import digest
-from cachewrap._store import jobs as _errands
-from cachewrap._store.jobs import Errand, Errands
-from cachewrap._store.store import MemoryStore
+from cachewrap._core.plan.memory import PastRequest
+from cachewrap._core.plan.traffic import Endpoint, Route, Traffic
+from cachewrap._store import jobs
+from cachewrap._store.jobs import Job, Jobs
+from cachewrap._store.packing import pack, unpack
+from cachewrap._store.store import ClaimState, MemoryStore
 
 PREFIX = "cachewrap:2:"
-VISIT_SECONDS, HABIT_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
-_LOCAL = ("response_id", "fingerprints", "new_evidence", "texts")
-_SEEDS: dict[type, int] = {kind: digest([spec.name for spec in fields(kind)]) for kind in (Endpoint, Route, Visit)}
-"""With these, a release whose fields differ does not take our values for its own."""
+REQUEST_SECONDS, STATS_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
+MEMORY_BYTES, QUEUE_BYTES = 9_000_000, 3_000_000
+"""Together, the size of a `MemoryStore`."""
 
-# KEYS: two habits, then landmarks. Returns the habits, then each distinct visit.
+# KEYS: two stats, then index keys. Returns the stats, then each distinct request.
 _FETCH = """
 local values, seen = redis.call('MGET', unpack(KEYS)), {}
 local found = {values[1], values[2]}
@@ -44,7 +38,7 @@ for i = 3, #KEYS do
 end
 return found
 """
-# KEYS: two habits, the visit, the one it supersedes, then landmarks. ARGV: three values, its name, both expiries.
+# KEYS: two stats, the request, the one it supersedes, then index keys. ARGV: three values, its name, both expiries.
 _SAVE = """
 for i = 1, 2 do redis.call('SET', KEYS[i], ARGV[i], 'EX', ARGV[5]) end
 redis.call('SET', KEYS[3], ARGV[3], 'EX', ARGV[6])
@@ -90,85 +84,82 @@ end
 """
 
 
-class Fleet:
+class RedisStore(MemoryStore):
     """Each method is one round trip, made in the background."""
 
-    def __init__(self, store: MemoryStore, url: str) -> None:
+    def __init__(self, url: str) -> None:
         try:
             import redis
             from redis.backoff import NoBackoff
             from redis.retry import Retry
         except ImportError:
             raise ImportError("A Redis store needs redis-py: install cachewrap's [redis] extra.") from None
-        self._store, self._errands = store, Errands(store.max_bytes // 4)
+        super().__init__(MEMORY_BYTES)
+        self._jobs = Jobs(QUEUE_BYTES)
         self._client: Any = redis.Redis.from_url(
             url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
-            socket_timeout=_errands.TIMEOUT,
-            socket_connect_timeout=_errands.TIMEOUT,
+            socket_timeout=jobs.TIMEOUT,
+            socket_connect_timeout=jobs.TIMEOUT,
             retry=Retry(NoBackoff(), 0),
         )
 
     def after_fork(self) -> None:
-        self._errands = Errands(self._store.max_bytes // 4)  # redis-py renews its own connections
+        super().after_fork()
+        self._jobs = Jobs(QUEUE_BYTES)  # redis-py renews its own connections
 
-    def fetch(self, endpoint: int, route: int, landmarks: Sequence[int]) -> Errand[None]:
-        """Adds to the store's memory what the fleet knows under these keys."""
-
+    def fetch(self, endpoint: int, route: int, keys: Sequence[int]) -> Job[None]:
         def job() -> None:
-            keys = [*_names("habits", (endpoint, route)), *_names("at", landmarks)]
-            found = _run(self._client, _FETCH, keys, f"{PREFIX}visit:")
-            visits = [_visit(saved) for value in found[2:] if (saved := _unpacked(Visit, value))]
-            with self._store.lock:
-                memory = self._store.memory
-                for key, kind, value in ((endpoint, Endpoint, found[0]), (route, Route, found[1])):
-                    if (saved := _unpacked(kind, value)) and saved["key"] == key:
-                        memory.habits(key, kind).adopt(kind(**saved))
-                for visit in visits:
-                    memory.add_shared(visit)
+            names = [*_names("stats", (endpoint, route)), *_names("at", keys)]
+            found = _run(self._client, _FETCH, names, f"{PREFIX}request:")
+            both = (unpack(Endpoint, found[0]), unpack(Route, found[1]))
+            requests = [past for value in found[2:] if (past := unpack(PastRequest, value))]
+            with self.lock:
+                for key, stats in zip((endpoint, route), both, strict=True):
+                    if stats and stats.key == key:
+                        self.memory.stats(key, type(stats)).adopt(stats)
+                for past in requests:
+                    self.memory.add_shared(past)
 
-        return self._errands.start(job)
+        return self._jobs.start(job)
 
-    def save(
-        self, endpoint: Habits, route: Habits, visit: Visit, superseded: int = 0, claimed: Sequence[int] = ()
-    ) -> Errand[None]:
-        """Shares what an answered call taught, and says that the prefixes it claimed are ready."""
-
+    def save(self, traffic: Traffic, past: PastRequest, superseded: int = 0, claimed: Sequence[int] = ()) -> Job[None]:
         def job() -> None:
-            with self._store.lock:
-                shared = {spec.name: getattr(visit, spec.name) for spec in fields(visit) if spec.name not in _LOCAL}
-                values = [_packed(Endpoint, endpoint), _packed(Route, route), _packed(Visit, shared)]
-                keys = _names("habits", (endpoint.key, route.key)) + _names("visit", (visit.name, superseded))
-                keys += _names("at", visit.landmarks)
-            seconds = max([VISIT_SECONDS, *(lifetime for _, lifetime, _ in visit.entries)])
+            with self.lock:
+                values = list(
+                    map(pack, (*traffic, replace(past, response_id=None, fingerprints={}, own_bytes=0, texts=None)))
+                )
+                keys = _names("stats", [stats.key for stats in traffic]) + _names("request", (past.name, superseded))
+                keys += _names("at", past.index_keys)
+            seconds = max([REQUEST_SECONDS, *(entry.lifetime for entry in past.entries)])
             together = self._client.pipeline(transaction=False)
-            _run(together, _SAVE, keys, *values, f"{visit.name:x}", HABIT_SECONDS, seconds)
+            _run(together, _SAVE, keys, *values, f"{past.name:x}", STATS_SECONDS, seconds)
             if claimed:
-                _run(together, _RELEASE, _names("hold", claimed), visit.name, READY_MS)
+                _run(together, _RELEASE, _names("hold", claimed), past.name, READY_MS)
             together.execute()
 
-        return self._errands.start(job, visit.weight)
+        return self._jobs.start(job, past.weight)
 
-    def claim(self, keys: Sequence[int], owner: int, seconds: float) -> Errand[tuple[str, int]]:
-        """Gives a state and the index of the key concerned.
-
-        `go`: all are ours. `wait`: another process is writing it. `ready`: one has written it. `lapsed`: one gave it
-        up and it is now ours. `inherited`: the same, with yet others waiting.
-        """
-
-        def job() -> tuple[str, int]:
+    def claim(self, keys: Sequence[int], owner: int, seconds: float) -> Job[tuple[ClaimState, int]]:
+        def job() -> tuple[ClaimState, int]:
             state, index = _run(self._client, _CLAIM, _names("hold", keys), owner, _ms(seconds))
             return state.decode(), index
 
-        return self._errands.start(job)
+        return self._jobs.start(job)
 
-    def reserve_warm_up(self, key: int, seconds: float) -> Errand[bool]:
-        """Gives False if another process has sent this burst's."""
-        names = _names("hold", [key])
-        return self._errands.start(lambda: bool(_run(self._client, _RESERVE, names, _ms(seconds), WARMED_MS)))
+    def reserve(self, key: int, seconds: float) -> Job[bool]:
+        return self._jobs.start(
+            lambda: bool(_run(self._client, _RESERVE, _names("hold", [key]), _ms(seconds), WARMED_MS))
+        )
 
-    def release(self, keys: Sequence[int], owner: int, written: bool) -> Errand[None]:
+    def release(self, keys: Sequence[int], owner: int, written: bool) -> Job[None]:
         names = _names("hold", keys)
-        return self._errands.start(lambda: _run(self._client, _RELEASE, names, owner, READY_MS if written else 0))
+        return self._jobs.start(lambda: _run(self._client, _RELEASE, names, owner, READY_MS if written else 0))
+
+
+@cache
+def store_at(url: str) -> RedisStore:
+    """One store per URL, so that a client made for each request shares its connections and memory."""
+    return RedisStore(url)
 
 
 def _run(client: Any, script: str, keys: list[str], *args: Any) -> Any:
@@ -181,27 +172,3 @@ def _names(kind: str, keys: Sequence[int]) -> list[str]:
 
 def _ms(seconds: float) -> int:
     return round(seconds * 1000) + 1
-
-
-def _packed(kind: type, value: object) -> bytes:
-    data = orjson.dumps(value, lambda odd: b64encode(odd).decode() if isinstance(odd, array) else list(odd))
-    return xxh3_64_digest(data, _SEEDS[kind]) + data
-
-
-def _unpacked(kind: type, value: bytes | None) -> Any:
-    return orjson.loads(value[8:]) if value and value[:8] == xxh3_64_digest(value[8:], _SEEDS[kind]) else None
-
-
-def _visit(saved: dict[str, Any]) -> Visit:
-    saved |= {name: array(code, b64decode(saved[name])) for name, code in (("keys", "Q"), ("sizes", "I"))}
-    saved |= {name: list(map(tuple, saved[name])) for name in ("entries", "stretches")}
-    return Visit(**saved)
-
-
-@cache
-def store_at(url: str) -> MemoryStore:
-    """One store per URL, so that a client made for each request shares its connections and memory."""
-    store = MemoryStore()
-    store.memory = Memory(store.max_bytes * 3 // 4)  # the rest is for work that waits for Redis
-    store.fleet = Fleet(store, url)
-    return store

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Self
 
-from cachewrap._base.rule_table import stand_ins
+from cachewrap._base.rules import stand_ins
 from cachewrap.testing._call import Account, Call, Cue, When, take
 from cachewrap.testing._clients import ClientKind, environment, make_client
 from cachewrap.testing._routes import Route, credential, receive

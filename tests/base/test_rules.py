@@ -2,8 +2,7 @@ from datetime import date
 
 import pytest
 
-from cachewrap._base.rule_table import provider_at, rules_for, table
-from cachewrap._base.rules import Rules
+from cachewrap._base.rules import Rules, provider_at, rules_for, table
 from cachewrap._call.options import checked
 
 

@@ -5,6 +5,7 @@ The `caller` fixture checks after each test that no thread, task or claim of our
 
 import asyncio
 import gc
+import inspect
 import itertools
 import os
 import subprocess
@@ -23,19 +24,11 @@ from helpers.bursts import PATIENCE, is_idle, kinds, paused, results, retrying, 
 from helpers.sdks import SYSTEM, done, drained
 
 import cachewrap
-from cachewrap._base import deferred_close as _lease
-from cachewrap._base import drivers as _drivers
-from cachewrap._base import guard as _guard
-from cachewrap._call import call as _call
-from cachewrap._call import hold as _hold
-from cachewrap._call import keep_alive as _keepalive
-from cachewrap._call import resend as _resend
-from cachewrap._core import feedback as _outcome
-from cachewrap._core import pipeline as _prepare
-from cachewrap._sdks.stainless import Stainless
-from cachewrap._stats import collector as _record
-from cachewrap._store import store as _store
-from cachewrap._store.claims import Gate
+from cachewrap._base import drivers, guard
+from cachewrap._call import keep_alive
+from cachewrap._core import pipeline
+from cachewrap._sdks import transports
+from cachewrap._store.store import PROCESS_STORE
 
 fake, caller = bursts.fake, bursts.caller
 each_api = on(MESSAGES, CHAT, RESPONSES, CONVERSE, GEMINI)
@@ -110,7 +103,7 @@ async def close(stream):
 
 @each_api
 @sides
-def test_d8_the_providers_faults_reach_the_caller_as_they_would_have(fake, pair, no_backoff, api, is_async):
+def test_the_providers_faults_reach_the_caller_as_they_would_have(fake, pair, no_backoff, api, is_async):
     *clients, seen = pair(api, is_async, retrying(api))
     faults = {
         "429, then an answer": lambda: fake.fail(429, times=2),
@@ -142,7 +135,7 @@ def test_d8_the_providers_faults_reach_the_caller_as_they_would_have(fake, pair,
 @each_api
 @sides
 @kinds
-def test_d8_a_timeout_is_the_sdks_own(fake, pair, api, is_async, stream):
+def test_a_timeout_is_the_sdks_own(fake, pair, api, is_async, stream):
     settings = {CONVERSE: {"config": Config(read_timeout=0.03)}, GEMINI: {"http_options": {"timeout": 30}}}
     bare, wrapped, seen = pair(api, is_async, settings.get(api, {"timeout": 0.03}))
     fake.hang(300, times=None)
@@ -152,7 +145,7 @@ def test_d8_a_timeout_is_the_sdks_own(fake, pair, api, is_async, stream):
     assert [(stats.calls, stats.failed, stats.partial, stats.input_tokens) for stats in seen] == [(1, 1, True, None)]
 
 
-def test_d8_a_failed_call_is_counted_and_leaves_a_step_its_cost(fake, caller):
+def test_a_failed_call_is_counted_and_leaves_a_step_its_cost(fake, caller):
     client = caller(MESSAGES)
     fake.fail(429)
     with cachewrap.step() as step:
@@ -172,7 +165,7 @@ def test_a_failed_prewarm_is_no_failed_call(fake, caller):
 
 
 @sides
-def test_d8_an_error_met_while_reading_ahead_waits_for_the_caller(fake, pair, is_async):
+def test_an_error_met_while_reading_ahead_waits_for_the_caller(fake, pair, is_async):
     bare, wrapped, seen = pair(RESPONSES, is_async)
     fake.cut(2, times=2)
     expected = bare.run(outcome(bare, stream=True))
@@ -196,7 +189,7 @@ def test_d8_an_error_met_while_reading_ahead_waits_for_the_caller(fake, pair, is
 @each_api
 @sides
 @pytest.mark.parametrize("way", ["closed", "dropped", "dropped in a cycle", "never read"])
-def test_d8_a_stream_that_is_left_is_counted_once_and_frees_its_connection(fake, caller, api, is_async, way):
+def test_a_stream_that_is_left_is_counted_once_and_frees_its_connection(fake, caller, api, is_async, way):
     client = caller(api, is_async, on_call=(seen := []).append)
     fake.generation_time = 300
     bare_sdk_leaks = way == "never read" or (api is CONVERSE and is_async and way != "closed")
@@ -224,7 +217,7 @@ def test_d8_a_stream_that_is_left_is_counted_once_and_frees_its_connection(fake,
 
 @on(MESSAGES, CHAT, RESPONSES, GEMINI)
 @sides
-def test_d8_a_stream_that_is_read_after_it_was_closed_does_as_a_bare_one(fake, pair, api, is_async):
+def test_a_stream_that_is_read_after_it_was_closed_does_as_a_bare_one(fake, pair, api, is_async):
     *clients, _ = pair(api, is_async)
     fake.generation_time = 300
     fake.reply("Four words in all.", times=None)
@@ -242,12 +235,12 @@ def test_d8_a_stream_that_is_read_after_it_was_closed_does_as_a_bare_one(fake, p
 
 
 @sides
-def test_d8_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, caller, is_async):
+def test_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, caller, is_async):
     client = caller(MESSAGES, is_async, on_call=(seen := []).append)
     with paused(fake.first_tokens):
         stream = client.run(client.open(client.question(), stream=True))
         [follower] = client.burst([1], stream=True)
-        until(lambda: stream._iterator._peeking)
+        until(lambda: stream._iterator._reading_ahead)
         client.run(close(stream))
         assert [stats.partial for stats in seen] == [True]
         assert stream.response.is_closed == is_async  # a socket is never closed under a thread that is reading it
@@ -260,7 +253,7 @@ def test_d8_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, call
 @on(MESSAGES, CHAT, CONVERSE, GEMINI)
 @pytest.mark.parametrize("way", ["close", "with"])
 def test_a_client_closed_during_a_ping_keeps_that_socket_until_it_ends(fake, caller, wait, monkeypatch, api, way):
-    monkeypatch.setattr(_keepalive, "LOOK_EVERY", 0.001)
+    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.001)
     client = caller(api, keep_alive=True, ttl="5m", on_call=(seen := []).append)
     with cachewrap.step() as step:
         client.ask()
@@ -282,7 +275,7 @@ def test_a_client_closed_while_its_stream_is_read_ahead_keeps_that_socket_until_
     with paused(fake.first_tokens):
         stream = client.run(client.open(client.question(), stream=True))
         [follower] = caller(MESSAGES).burst([1], stream=True)
-        until(lambda: _lease._leases)
+        until(lambda: transports._in_use)
         client.client.close()
         assert client.client.is_closed()
         socket = stream.response.extensions["network_stream"].get_extra_info("socket")
@@ -293,19 +286,19 @@ def test_a_client_closed_while_its_stream_is_read_ahead_keeps_that_socket_until_
     stream.close()
 
 
-def test_d8_a_stream_may_be_closed_while_the_store_is_locked(fake, caller):
+def test_a_stream_may_be_closed_while_the_store_is_locked(fake, caller):
     """As it is when the collector interrupts another call's planning."""
     client = caller(MESSAGES)
     stream = client.run(client.open(client.question(), stream=True))
 
     async def interrupt():
-        with _store.PROCESS_STORE.lock:
+        with PROCESS_STORE.lock:
             stream.close()
 
     results([client.start(interrupt())])
 
 
-def test_d8_a_stream_still_open_at_exit_is_counted(fake):
+def test_a_stream_still_open_at_exit_is_counted(fake):
     script = f"""if True:
         import openai, cachewrap
         client = openai.OpenAI(api_key="key", base_url="{fake.url}/v1")
@@ -338,7 +331,7 @@ class Cancelling(Coroutine):
 
 @each_api
 @kinds
-def test_d8_cancellation_at_every_await_passes_and_costs_a_follower_nothing(fake, caller, api, stream):
+def test_cancellation_at_every_await_passes_and_costs_a_follower_nothing(fake, caller, api, stream):
     client = caller(api, is_async=True, on_call=(seen := []).append)
 
     async def is_cancelled(n):
@@ -354,7 +347,7 @@ def test_d8_cancellation_at_every_await_passes_and_costs_a_follower_nothing(fake
         seen.clear()
         cancelled = client.run(is_cancelled(n))
         until(is_idle)
-        assert [stats.step for stats in seen].count("leader") in ((0, 1) if n == 1 else (1,))  # before our seam
+        assert [stats.step for stats in seen].count("leader") in ((0, 1) if n == 1 else (1,))  # before our hook
         if not cancelled:
             break
     assert n > 2
@@ -368,14 +361,14 @@ def test_a_call_that_is_collected_half_way_runs_no_hook_and_holds_nobody(fake, c
     async def abandon():
         work = client.open(client.question())
         work.send(None)
-        assert _store.PROCESS_STORE.gate.claims
+        assert PROCESS_STORE.claims.by_key
         work.close()
 
     client.run(abandon())
-    assert (seen, _store.PROCESS_STORE.gate.claims) == ([], {})
+    assert (seen, PROCESS_STORE.claims.by_key) == ([], {})
 
 
-def test_w1_a_follower_that_is_cancelled_disturbs_nobody(fake, caller):
+def test_a_follower_that_is_cancelled_disturbs_nobody(fake, caller):
     with paused(fake.first_tokens):
         calls = caller(MESSAGES, is_async=True).burst(range(4), stream=True)
         waiting(3)
@@ -423,7 +416,7 @@ def test_a_clock_that_jumps_in_mid_burst_changes_no_wait(fake, caller, monkeypat
     assert (len(fake.writers), client.ask(3).read_tokens) == (1, 5000)
 
 
-def test_d11_clients_made_per_request_are_held_together(fake, caller):
+def test_clients_made_per_request_are_held_together(fake, caller):
     with paused(fake.first_tokens):
         calls = [caller(MESSAGES).burst([number], stream=True)[0] for number in range(3)]
         waiting(2)
@@ -446,12 +439,12 @@ def test_a_full_disk_costs_one_warning(fake, caller, stream):
         assert [client.ask(number, stream).read_tokens for number in range(2)] == [0, 5000]
 
 
-def test_w1_with_no_thread_to_be_had_streams_are_still_read(fake, caller, monkeypatch):
+def test_with_no_thread_to_be_had_streams_are_still_read(fake, caller, monkeypatch):
     class NoThread(threading.Thread):
         def start(self):
             raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(_drivers, "Thread", NoThread)
+    monkeypatch.setattr(drivers, "Thread", NoThread)
     client = caller(MESSAGES, keep_alive=True)
     with cachewrap.step():
         stream = client.run(client.open(client.question(), stream=True))
@@ -462,31 +455,37 @@ def test_w1_with_no_thread_to_be_had_streams_are_still_read(fake, caller, monkey
 
 # Our own faults
 
-STAGES = [
-    (_prepare.Preparation, "__init__"),
-    (_prepare.Preparation, "lay_out"),
-    (_prepare.Preparation, "digest_blocks"),
-    (_prepare.Preparation, "plan"),
-    (_call, "write"),
-    (Gate, "enter"),
-    (Gate, "advance"),
-    (_hold.Hold, "_measure"),
-    (_keepalive.Keeper, "__init__"),
-    (_keepalive.Keeper, "_is_due"),
-    (_record.Totals, "add"),
-    (_record.Record, "_priced"),
-    (Stainless, "follow"),
-    (_outcome, "reconcile"),
-    (_outcome, "describe"),
-    (_outcome, "warn_of_losses"),
-]
+
+def break_all(monkeypatch, package):
+    """Makes every function and method of a module, or of a folder's modules, raise."""
+
+    def broken(*_, **__):
+        return 1 / 0
+
+    for name, module in list(sys.modules.items()):
+        if f"{name}.".startswith(f"cachewrap.{package}."):
+            own = [value for value in vars(module).values() if getattr(value, "__module__", None) == name]
+            for function in (
+                *own,
+                *(method for kind in own if isinstance(kind, type) for method in vars(kind).values()),
+            ):
+                if inspect.isfunction(function) and function.__module__ == name and not function.__closure__:
+                    monkeypatch.setattr(function, "__code__", broken.__code__)
 
 
-@pytest.mark.parametrize(("owner", "name"), STAGES, ids=[f"{owner.__name__}.{name}" for owner, name in STAGES])
+@pytest.mark.parametrize(
+    "package",
+    [
+        *("_core.prompt.prompt", "_core.layout", "_core.plan", "_core.explain", "_core.feedback"),
+        *("_stats.prices", "_store.claims", "_call.hold", "_call.keep_alive", "_sdks.httpx_responses"),
+    ],
+)
 @pytest.mark.parametrize(("is_async", "stream"), [(False, True), (True, False)], ids=["streamed", "plain asyncio"])
-def test_a_fault_in_any_stage_costs_one_warning_and_no_call(fake, caller, monkeypatch, owner, name, is_async, stream):
+def test_a_fault_in_any_part_costs_one_warning_and_no_call(fake, caller, monkeypatch, package, is_async, stream):
     client = caller(MESSAGES, is_async, keep_alive=True, on_call=(seen := []).append)
-    monkeypatch.setattr(owner, name, lambda *_, **__: 1 / 0)
+    client.ask(system="What is priced once has been.")
+    fake.requests.clear(), seen.clear()
+    break_all(monkeypatch, package)
     with warns_once("ZeroDivisionError"):
         with cachewrap.step():
             calls = results(client.burst(range(2), stream))
@@ -496,22 +495,21 @@ def test_a_fault_in_any_stage_costs_one_warning_and_no_call(fake, caller, monkey
 
 
 @sides
-def test_c5_a_fault_in_watching_a_stream_loses_no_event(fake, pair, monkeypatch, is_async):
+def test_a_fault_in_watching_a_stream_loses_no_event(fake, pair, monkeypatch, is_async):
     bare, wrapped, seen = pair(MESSAGES, is_async)
-    monkeypatch.setattr(_record.Record, "see", lambda *_: 1 / 0)
+    monkeypatch.setattr("cachewrap._stats.collector.Record.see", lambda *_: 1 / 0)
     with warns_once("stream's usage"):
         assert wrapped.run(outcome(wrapped, stream=True)) == bare.run(outcome(bare, stream=True))
     assert len(seen) == 1
 
 
-@pytest.mark.parametrize(("name", "status"), [("may_be_our_doing", 400), ("_blame", 200)])
-def test_a9_a_fault_in_resending_changes_nothing_else(fake, caller, monkeypatch, name, status):
+def test_a_fault_in_resending_changes_nothing_else(fake, caller, monkeypatch):
     client = caller(MESSAGES)
-    monkeypatch.setattr(_resend, name, lambda *_: 1 / 0)
+    break_all(monkeypatch, "_call.resend")
     fake.fail(400, "No cache_control here")
     with warns_once("ZeroDivisionError"):
         error = client.burst([0])[0].exception(PATIENCE)
-    assert getattr(error, "status_code", 200) == fake.requests[-1].status == status
+    assert error.status_code == fake.requests[-1].status == 400
 
 
 @each_api
@@ -528,7 +526,7 @@ def test_a_request_past_the_stated_size_is_passed_on_unplanned(
     fake, pair, monkeypatch, api, limit, value, system, turns
 ):
     *clients, seen = pair(api, False)
-    monkeypatch.setattr(_prepare, limit, value)
+    monkeypatch.setattr(pipeline, limit, value)
     for client in clients:
         api.open(client.client, api.request(system, turns))
     assert fake.requests[0].body == fake.requests[1].body
@@ -537,8 +535,8 @@ def test_a_request_past_the_stated_size_is_passed_on_unplanned(
 
 def test_warnings_go_on_after_any_number_of_them(fake):
     with pytest.warns(cachewrap.CacheWarning) as caught:
-        for topic in range(2 * _guard.MOST_REMEMBERED):
-            _guard.warn_once(topic, "Something.")
+        for topic in range(2 * guard.MOST_REMEMBERED):
+            guard.warn_once(topic, "Something.")
         MESSAGES.ask(MESSAGES.client(fake, on_call=lambda _: 1 / 0))
     assert "hook failed" in str(caught[-1].message)
 

@@ -12,8 +12,8 @@ from helpers.bursts import PATIENCE, kinds, lapse, paused, results, sides, stays
 from helpers.sdks import SYSTEM, done, drained
 
 import cachewrap
-from cachewrap._call import hold as _hold
-from cachewrap._store import store as _store
+from cachewrap._call import hold
+from cachewrap._store.store import PROCESS_STORE
 
 fake, caller = bursts.fake, bursts.caller
 
@@ -30,7 +30,7 @@ def lead(fake, client, followers=4, stream=False):
 
 @on(*ALL)
 @sides
-def test_w1_a_streamed_burst_makes_one_write(fake, caller, api, is_async):
+def test_a_streamed_burst_makes_one_write(fake, caller, api, is_async):
     with paused(fake.first_tokens):
         leader, rest = lead(fake, caller(api, is_async), stream=True)
         stays(lambda: len(fake.requests) == 1)  # its headers, and `response.created`, have been sent
@@ -41,7 +41,7 @@ def test_w1_a_streamed_burst_makes_one_write(fake, caller, api, is_async):
 
 @on(*ALL)
 @sides
-def test_w1_w2_a_plain_leader_is_followed_after_one_warm_up_and_before_its_answer(fake, caller, api, is_async):
+def test_a_plain_leader_is_followed_after_one_warm_up_and_before_its_answer(fake, caller, api, is_async):
     with cachewrap.step() as step, paused(fake.whole_answers):
         leader, rest = lead(fake, caller(api, is_async, on_call=(seen := []).append))
         fake.arrived(1)
@@ -57,14 +57,14 @@ def test_w1_w2_a_plain_leader_is_followed_after_one_warm_up_and_before_its_answe
 
 
 @sides
-def test_w1_a_plain_leader_that_ends_in_time_needs_no_warm_up(fake, caller, is_async):
+def test_a_plain_leader_that_ends_in_time_needs_no_warm_up(fake, caller, is_async):
     with paused(fake.first_tokens):
         leader, rest = lead(fake, caller(MESSAGES, is_async))
     results([leader, *rest])
     assert (len(fake.requests), len(fake.writers)) == (5, 1)
 
 
-def test_w1_a_lone_follower_is_sent_no_warm_up_and_later_calls_do_not_wait(fake, caller):
+def test_a_lone_follower_is_sent_no_warm_up_and_later_calls_do_not_wait(fake, caller):
     client = caller(MESSAGES)
     with paused(fake.whole_answers):
         leader, rest = lead(fake, client, followers=1)
@@ -77,7 +77,7 @@ def test_w1_a_lone_follower_is_sent_no_warm_up_and_later_calls_do_not_wait(fake,
     assert len(fake.requests) == 4
 
 
-def test_w2_a_request_that_must_think_is_sent_no_warm_up(fake, caller):
+def test_a_request_that_must_think_is_sent_no_warm_up(fake, caller):
     thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}, "max_tokens": 2000}
     with paused(fake.whole_answers):
         calls = caller(MESSAGES).burst(range(4), **thinking)
@@ -90,7 +90,7 @@ def test_w2_a_request_that_must_think_is_sent_no_warm_up(fake, caller):
 
 
 @on(MESSAGES, RESPONSES, CONVERSE, GEMINI)
-def test_w1_w2_a_warm_up_that_fails_is_not_retried_and_releases_only_one(fake, caller, api):
+def test_a_warm_up_that_fails_is_not_retried_and_releases_only_one(fake, caller, api):
     client = caller(api, settings=bursts.retrying(api))
     with warns_once("warm-up failed"), paused(fake.first_tokens):
         leader, rest = lead(fake, client)
@@ -107,7 +107,7 @@ def test_w1_w2_a_warm_up_that_fails_is_not_retried_and_releases_only_one(fake, c
 
 @on(MESSAGES, RESPONSES, CONVERSE)
 @sides
-def test_w1_d8_followers_go_though_the_leaders_stream_is_not_read(fake, caller, api, is_async):
+def test_followers_go_though_the_leaders_stream_is_not_read(fake, caller, api, is_async):
     client = caller(api, is_async)
     expected = client.run(drained(api.events(client.run(client.open(client.question(system="Hi."), stream=True)))))
     with paused(fake.first_tokens):
@@ -124,7 +124,7 @@ def test_w1_d8_followers_go_though_the_leaders_stream_is_not_read(fake, caller, 
 
 
 @sides
-def test_w1_followers_go_though_the_leader_stopped_reading_before_its_output(fake, caller, is_async):
+def test_followers_go_though_the_leader_stopped_reading_before_its_output(fake, caller, is_async):
     client = caller(RESPONSES, is_async)
     with paused(fake.first_tokens):
         stream = client.run(client.open(client.question(), stream=True))
@@ -135,7 +135,7 @@ def test_w1_followers_go_though_the_leader_stopped_reading_before_its_output(fak
     assert client.run(drained(stream))[-1].type == "response.completed"
 
 
-def test_w1_threads_and_several_loops_share_a_store(fake, caller):
+def test_threads_and_several_loops_share_a_store(fake, caller):
     clients = [caller(MESSAGES, is_async) for is_async in (True, True, False)]
     with paused(fake.first_tokens):
         calls = [call for n, client in enumerate(clients) for call in client.burst(range(n, 9, 3), stream=True)]
@@ -146,7 +146,7 @@ def test_w1_threads_and_several_loops_share_a_store(fake, caller):
 
 @on(*MARKING)
 @pytest.mark.parametrize("joined", [False, True], ids=["blocks", "one string"])
-def test_w1_a_shared_part_is_discovered_from_the_second_request(fake, caller, api, joined):
+def test_a_shared_part_is_discovered_from_the_second_request(fake, caller, api, joined):
     client = caller(api)
     turns = [[SYSTEM, *(prose(300, (number, part)) for part in range(3))] for number in range(8)]
     requests = [api.request(None, ["\n\n".join(turn) if joined else turn]) for turn in turns]
@@ -159,7 +159,7 @@ def test_w1_a_shared_part_is_discovered_from_the_second_request(fake, caller, ap
 
 
 @on(MESSAGES, RESPONSES, CONVERSE, GEMINI)
-def test_w1_nested_sharing_writes_each_part_once(fake, caller, api):
+def test_nested_sharing_writes_each_part_once(fake, caller, api):
     client, documents = caller(api, is_async=True), [prose(6000, name) for name in "abc"]
     requests = [api.request(SYSTEM, [[document, f"Question {n}?"]]) for n in range(10) for document in documents]
     with paused(fake.first_tokens):
@@ -174,7 +174,7 @@ def test_w1_nested_sharing_writes_each_part_once(fake, caller, api):
     [(is_async, ending) for is_async in (False, True) for ending in ("fails", "is cut", "is closed", "hangs")]
     + [(True, "is cancelled")],
 )
-def test_w1_d8_a_lost_leader_hands_over_to_one_follower(fake, caller, is_async, ending):
+def test_a_lost_leader_hands_over_to_one_follower(fake, caller, is_async, ending):
     client = caller(RESPONSES, is_async)
     if ending in ("fails", "hangs"):
         fake.fail(500) if ending == "fails" else fake.hang(300)
@@ -198,7 +198,7 @@ def test_w1_d8_a_lost_leader_hands_over_to_one_follower(fake, caller, is_async, 
 
 
 @sides
-def test_w1_d8_a_leader_that_is_dropped_unread_holds_nobody(fake, caller, is_async):
+def test_a_leader_that_is_dropped_unread_holds_nobody(fake, caller, is_async):
     client = caller(MESSAGES, is_async)
     with paused(fake.first_tokens):
         client.run(client.open(client.question(), stream=True))
@@ -208,13 +208,13 @@ def test_w1_d8_a_leader_that_is_dropped_unread_holds_nobody(fake, caller, is_asy
     assert sorted(stats.read_tokens for stats in results(calls)) == [0, 5000, 5000]
 
 
-def test_w1_a_burst_that_failed_whole_is_held_again_when_it_is_retried(fake, caller):
+def test_a_burst_that_failed_whole_is_held_again_when_it_is_retried(fake, caller):
     client = caller(MESSAGES, is_async=True)
     fake.hang(300)
     leader, rest = lead(fake, client, stream=True)
     for call in (*rest, leader):
         call.cancel()
-    until(lambda: not _store.PROCESS_STORE.gate.claims)
+    until(lambda: not PROCESS_STORE.claims.by_key)
     with paused(fake.first_tokens):
         leader, rest = lead(fake, client, stream=True)
     results([leader, *rest])
@@ -223,11 +223,11 @@ def test_w1_a_burst_that_failed_whole_is_held_again_when_it_is_retried(fake, cal
 
 @sides
 @pytest.mark.parametrize("limit", ["hold", "timeout"])
-def test_w1_nobody_waits_past_the_hold_or_their_timeout(fake, caller, is_async, limit):
+def test_nobody_waits_past_the_hold_or_their_timeout(fake, caller, is_async, limit):
     client = caller(MESSAGES, is_async)
     with paused(fake.first_tokens):
         leader, _ = lead(fake, client, followers=0)
-        for claim in _store.PROCESS_STORE.gate.claims.values():
+        for claim in PROCESS_STORE.claims.by_key.values():
             claim.owner.due = float("inf")  # as if it were itself being held
         with cachewrap.step(**{"hold": 0.1} if limit == "hold" else {}):
             [follower] = client.burst([1], **{"timeout": 0.1} if limit == "timeout" else {})
@@ -236,7 +236,7 @@ def test_w1_nobody_waits_past_the_hold_or_their_timeout(fake, caller, is_async, 
     assert isinstance(follower.exception(PATIENCE), anthropic.APITimeoutError) or follower.result().held >= 0.1
 
 
-def test_w1_nobody_waits_for_an_entry_that_cannot_come_in_time(fake, caller):
+def test_nobody_waits_for_an_entry_that_cannot_come_in_time(fake, caller):
     with paused(fake.first_tokens):
         calls = caller(MESSAGES, hold=1).burst(range(2))
         fake.arrived(2)
@@ -245,7 +245,7 @@ def test_w1_nobody_waits_for_an_entry_that_cannot_come_in_time(fake, caller):
 
 @pytest.mark.parametrize("case", ["unrelated", "warm", "small", "scope", "hold=0", "observe", "off"])
 @kinds
-def test_w1_these_never_wait(fake, caller, case, stream):
+def test_these_never_wait(fake, caller, case, stream):
     client = caller(MESSAGES, **{"hold=0": {"hold": 0}, "observe": {"mode": case}, "off": {"mode": case}}.get(case, {}))
     before = len([client.ask(9)] if case == "warm" else [])
     calls = []
@@ -259,7 +259,7 @@ def test_w1_these_never_wait(fake, caller, case, stream):
     assert len(fake.requests) == before + 4
 
 
-def test_w1_calls_wait_for_a_prewarm_that_is_under_way(fake, caller):
+def test_calls_wait_for_a_prewarm_that_is_under_way(fake, caller):
     client = caller(MESSAGES, is_async=True)
     with paused(fake.first_tokens):
         warming = client.start(cachewrap.prewarm(client.client, **MESSAGES.request(SYSTEM, ())))
@@ -270,8 +270,8 @@ def test_w1_calls_wait_for_a_prewarm_that_is_under_way(fake, caller):
     assert (len(fake.requests), len(fake.writers)) == (4, 1)
 
 
-def test_w1_a_plain_leaders_claim_lapses_by_itself_and_the_loop_stays_free(fake, caller, monkeypatch):
-    monkeypatch.setattr(_hold, "FIRST_TOKEN_SECONDS", 0)
+def test_a_plain_leaders_claim_lapses_by_itself_and_the_loop_stays_free(fake, caller, monkeypatch):
+    monkeypatch.setattr(hold, "FIRST_TOKEN_SECONDS", 0)
     client = caller(MESSAGES, is_async=True)
 
     async def burst():
@@ -284,13 +284,13 @@ def test_w1_a_plain_leaders_claim_lapses_by_itself_and_the_loop_stays_free(fake,
     assert sum(not request.generated for request in fake.requests) == 1
 
 
-def test_w1_a_leaders_time_starts_only_once_the_rest_of_its_burst_has_had_the_loop(caller):
+def test_a_leaders_time_starts_only_once_the_rest_of_its_burst_has_had_the_loop(caller):
     client = caller(MESSAGES, is_async=True)
 
     async def due():
-        while not _store.PROCESS_STORE.gate.claims:
+        while not PROCESS_STORE.claims.by_key:
             await asyncio.sleep(0)
-        return {claim.owner.due for claim in _store.PROCESS_STORE.gate.claims.values()}
+        return {claim.owner.due for claim in PROCESS_STORE.claims.by_key.values()}
 
     async def burst():
         return await asyncio.gather(client.call(client.question()), due())
@@ -299,11 +299,11 @@ def test_w1_a_leaders_time_starts_only_once_the_rest_of_its_burst_has_had_the_lo
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_w1_a_forked_child_waits_for_none_of_its_parents_calls_or_locks(fake, caller):
+def test_a_forked_child_waits_for_none_of_its_parents_calls_or_locks(fake, caller):
     client, other, locked, forked = caller(MESSAGES), caller(MESSAGES), threading.Event(), threading.Event()
 
     def lock():
-        with _store.PROCESS_STORE.lock:
+        with PROCESS_STORE.lock:
             locked.set()
             forked.wait(PATIENCE)
 
@@ -320,7 +320,7 @@ def test_w1_a_forked_child_waits_for_none_of_its_parents_calls_or_locks(fake, ca
 
 
 @pytest.mark.parametrize(("is_async", "size"), [(False, 256), (True, 1000)], ids=["threads", "asyncio"])
-def test_w1_a_large_burst_makes_one_write(fake, caller, is_async, size):
+def test_a_large_burst_makes_one_write(fake, caller, is_async, size):
     with paused(fake.first_tokens):
         calls = caller(MESSAGES, is_async).burst(range(size), stream=True, system=prose(1200))
         waiting(size - 1)

@@ -11,7 +11,7 @@ from helpers.bursts import PATIENCE, is_idle, sides, stays, until, warns_once
 from helpers.sdks import SYSTEM, done, markers
 
 import cachewrap
-from cachewrap._call import keep_alive as _keepalive
+from cachewrap._call import keep_alive
 
 fake, caller = bursts.fake, bursts.caller
 FIRST, SECOND = ["Look it up."], ["Look it up.", "Looking.", "Found."]
@@ -20,7 +20,7 @@ FIRST, SECOND = ["Look it up."], ["Look it up.", "Looking.", "Found."]
 @pytest.fixture
 def idle(fake, wait, monkeypatch):
     """Lets minutes pass in small steps, each once every keeper has done what the last called for."""
-    keepers, run = set(), _keepalive.Keeper.run
+    keepers, run = set(), keep_alive.Keeper.run
 
     async def running(keeper):
         await run(keeper)
@@ -29,10 +29,10 @@ def idle(fake, wait, monkeypatch):
     def pass_minutes(minutes):
         for _ in range(minutes * 3):
             wait(20)
-            until(lambda: all(one.expires - time.time() > one.lifetime * _keepalive.EARLY for one in keepers.copy()))
+            until(lambda: all(one.expires - time.time() > one.lifetime * keep_alive.EARLY for one in keepers.copy()))
 
-    monkeypatch.setattr(_keepalive, "LOOK_EVERY", 0.001)
-    monkeypatch.setattr(_keepalive.Keeper, "run", lambda keeper: keepers.add(keeper) or running(keeper))
+    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.001)
+    monkeypatch.setattr(keep_alive.Keeper, "run", lambda keeper: keepers.add(keeper) or running(keeper))
     return pass_minutes
 
 
@@ -46,7 +46,7 @@ def turn(client, turns, stream=False, **extra):
     ids=lambda v: getattr(v, "name", v),
 )
 @sides
-def test_w3_a_long_tool_wait_reads_the_whole_prefix_and_costs_less_than_the_miss(
+def test_a_long_tool_wait_reads_the_whole_prefix_and_costs_less_than_the_miss(
     fake, caller, idle, api, minutes, is_async
 ):
     def task(**options):
@@ -67,7 +67,7 @@ def test_w3_a_long_tool_wait_reads_the_whole_prefix_and_costs_less_than_the_miss
     assert all(ping.output_tokens <= 1 and not ping.stream for ping in fake.requests[3:-1])
 
 
-def test_w3_it_can_be_set_on_the_client_but_needs_a_step(fake, caller, idle):
+def test_it_can_be_set_on_the_client_but_needs_a_step(fake, caller, idle):
     client = caller(MESSAGES, keep_alive=True, ttl="5m")
     turn(client, FIRST)
     assert is_idle()
@@ -77,7 +77,7 @@ def test_w3_it_can_be_set_on_the_client_but_needs_a_step(fake, caller, idle):
     assert [request.generated for request in fake.requests] == [True, True, False]
 
 
-def test_w3_it_outlasts_the_sub_agent_whose_call_it_keeps(fake, caller, idle):
+def test_it_outlasts_the_sub_agent_whose_call_it_keeps(fake, caller, idle):
     client = caller(MESSAGES, ttl="5m")
     with cachewrap.step(keep_alive=True):
         with cachewrap.step("sub-agent"):
@@ -87,7 +87,7 @@ def test_w3_it_outlasts_the_sub_agent_whose_call_it_keeps(fake, caller, idle):
 
 
 @sides
-def test_w3_pings_stop_before_they_cost_more_than_the_miss(fake, caller, idle, is_async):
+def test_pings_stop_before_they_cost_more_than_the_miss(fake, caller, idle, is_async):
     with cachewrap.step(keep_alive=True, ttl="5m"):
         turn(caller(MESSAGES, is_async), FIRST)
         idle(90)
@@ -97,7 +97,7 @@ def test_w3_pings_stop_before_they_cost_more_than_the_miss(fake, caller, idle, i
     assert miss - pings[0].bill < sum(ping.bill for ping in pings) <= miss
 
 
-def test_w3_a_tail_is_not_kept_at_the_price_of_a_head_that_lasts_anyway(fake, caller, idle):
+def test_a_tail_is_not_kept_at_the_price_of_a_head_that_lasts_anyway(fake, caller, idle):
     head = [{"type": "text", "text": SYSTEM, "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
     client = caller(MESSAGES)
     with cachewrap.step(keep_alive=True, ttl="5m"):
@@ -106,7 +106,7 @@ def test_w3_a_tail_is_not_kept_at_the_price_of_a_head_that_lasts_anyway(fake, ca
     assert sum(ping.bill for ping in fake.requests[1:]) <= 1000 * 1.25
 
 
-def test_w3_pings_stop_when_one_writes(fake, caller, idle):
+def test_pings_stop_when_one_writes(fake, caller, idle):
     with cachewrap.step(keep_alive=True, ttl="5m") as step:
         turn(caller(MESSAGES), FIRST)
         fake.advance(600)  # the provider evicts it early
@@ -116,7 +116,7 @@ def test_w3_pings_stop_when_one_writes(fake, caller, idle):
     assert step.cache_stats.write_tokens > 10_000
 
 
-def test_w3_a_ping_that_fails_is_the_last(fake, caller, idle):
+def test_a_ping_that_fails_is_the_last(fake, caller, idle):
     with warns_once("ping failed"), cachewrap.step(keep_alive=True, ttl="5m"):
         turn(caller(MESSAGES, settings={"max_retries": 2}), FIRST)
         fake.fail(529)
@@ -124,7 +124,7 @@ def test_w3_a_ping_that_fails_is_the_last(fake, caller, idle):
     assert [request.status for request in fake.requests] == [200, 529]
 
 
-def test_w3_nothing_is_pinged_that_was_not_cached(fake, caller, idle):
+def test_nothing_is_pinged_that_was_not_cached(fake, caller, idle):
     fake.garble(
         {"input_tokens": 5004, "output_tokens": 1, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
     )
@@ -135,8 +135,8 @@ def test_w3_nothing_is_pinged_that_was_not_cached(fake, caller, idle):
 
 
 @sides
-def test_w3_pings_stop_when_the_step_ends(fake, caller, wait, monkeypatch, is_async):
-    monkeypatch.setattr(_keepalive, "LOOK_EVERY", 300)
+def test_pings_stop_when_the_step_ends(fake, caller, wait, monkeypatch, is_async):
+    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 300)
     with pytest.raises(KeyError), cachewrap.step(keep_alive=True, ttl="5m"):
         turn(caller(MESSAGES, is_async), FIRST)
         until(lambda: not is_idle())
@@ -146,7 +146,7 @@ def test_w3_pings_stop_when_the_step_ends(fake, caller, wait, monkeypatch, is_as
     assert len(fake.requests) == 1
 
 
-def test_w3_only_a_conversations_latest_turn_is_pinged_and_only_when_idle(fake, caller, idle):
+def test_only_a_conversations_latest_turn_is_pinged_and_only_when_idle(fake, caller, idle):
     client = caller(MESSAGES)
     with cachewrap.step(keep_alive=True, ttl="5m"):
         turn(client, FIRST)
@@ -158,7 +158,7 @@ def test_w3_only_a_conversations_latest_turn_is_pinged_and_only_when_idle(fake, 
     assert [len(request.body["messages"]) for request in fake.requests] == [1, 3, 3]
 
 
-def test_w3_an_hours_entry_is_not_pinged_every_five_minutes(fake, caller, idle):
+def test_an_hours_entry_is_not_pinged_every_five_minutes(fake, caller, idle):
     with cachewrap.step(keep_alive=True, ttl="1h"):
         turn(caller(MESSAGES), FIRST)
         idle(50)
@@ -168,14 +168,14 @@ def test_w3_an_hours_entry_is_not_pinged_every_five_minutes(fake, caller, idle):
 
 
 @pytest.mark.parametrize("seconds", [-86_400, 3600])
-def test_w3_a_clock_that_jumps_sends_no_ping(fake, caller, idle, wait, seconds):
+def test_a_clock_that_jumps_sends_no_ping(fake, caller, idle, wait, seconds):
     with cachewrap.step(keep_alive=True, ttl="5m"):
         turn(caller(MESSAGES), FIRST)
         wait(seconds)
         stays(lambda: len(fake.requests) == 1)
 
 
-def test_w3_pings_are_weighed_against_the_longer_lifetime(fake, caller, idle):
+def test_pings_are_weighed_against_the_longer_lifetime(fake, caller, idle):
     def last_lifetimes(**options):
         client, turns = caller(MESSAGES, store=cachewrap.MemoryStore()), [str(options)]
         with cachewrap.step(**options):
@@ -192,7 +192,7 @@ def test_w3_pings_are_weighed_against_the_longer_lifetime(fake, caller, idle):
 
 @on(MESSAGES, RESPONSES, CONVERSE)
 @sides
-def test_w3_a_prewarmed_prefix_is_kept_until_it_is_closed(fake, caller, idle, api, is_async):
+def test_a_prewarmed_prefix_is_kept_until_it_is_closed(fake, caller, idle, api, is_async):
     client = caller(api, is_async, ttl="5m")
 
     async def prewarm():
@@ -207,7 +207,7 @@ def test_w3_a_prewarmed_prefix_is_kept_until_it_is_closed(fake, caller, idle, ap
     assert cachewrap.stats(kept).read_tokens == 5000 * len(pings)
 
 
-def test_w3_it_never_keeps_the_process_alive(fake):
+def test_it_never_keeps_the_process_alive(fake):
     script = f"""if True:
         import asyncio, anthropic, cachewrap
         request = dict(model="{MESSAGES.model}", max_tokens=1, system="word " * 5000, messages=[], keep_alive=True)

@@ -133,7 +133,7 @@ def test_methods(ask):
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
-def test_d10_steps_can_be_copied_and_pickled_like_their_functions(clone):
+def test_steps_can_be_copied_and_pickled_like_their_functions(clone):
     assert clone(at_module_level) is at_module_level
     twin = clone(Agent())
     assert twin.callback.__self__ is twin
@@ -175,7 +175,7 @@ async def test_tasks_inherit_a_step_and_keep_their_own_apart(ask):
     assert stats(everything).calls == 2
 
 
-def test_d9_bind_carries_a_step_and_its_options_into_a_pool(ask):
+def test_bind_carries_a_step_and_its_options_into_a_pool(ask):
     with step("pool", mode="off") as pooled, ThreadPoolExecutor(4) as pool:
         calls = list(pool.map(pooled.bind(lambda _: ask()), range(140)))
         assert pool.submit(ask).result().step is None

@@ -38,7 +38,7 @@ def is_creation(body):
 
 
 @pytest.mark.parametrize(("per_hour", "pays"), [(0.73, False), (0.75, True)])
-def test_b13_one_is_made_only_when_the_query_rate_beats_the_storage_price(fake, storing, wait, per_hour, pays):
+def test_one_is_made_only_when_the_query_rate_beats_the_storage_price(fake, storing, wait, per_hour, pays):
     client = storing()
     client.ask(0)
     wait(3600 / per_hour)
@@ -48,7 +48,7 @@ def test_b13_one_is_made_only_when_the_query_rate_beats_the_storage_price(fake, 
 
 @sides
 @kinds
-def test_w1_a_burst_makes_one_and_later_calls_reuse_it(fake, storing, is_async, stream):
+def test_a_burst_makes_one_and_later_calls_reuse_it(fake, storing, is_async, stream):
     client = storing(is_async)
     client.ask(0)
     with paused(fake.first_tokens):
@@ -60,7 +60,7 @@ def test_w1_a_burst_makes_one_and_later_calls_reuse_it(fake, storing, is_async, 
 
 
 @sides
-def test_c6_it_is_extended_and_deleted_on_close_and_its_storage_is_counted(fake, storing, wait, is_async):
+def test_it_is_extended_and_deleted_on_close_and_its_storage_is_counted(fake, storing, wait, is_async):
     client = storing(is_async)
     with cachewrap.step() as step:
         for number, pause in enumerate((0, 4000, 3200)):
@@ -84,7 +84,7 @@ def test_unwrapping_deletes_it(fake, storing):
     assert sent(fake) == ["plain", "create", "cached", "delete"]
 
 
-def test_a12_tools_and_their_config_go_inside_and_tell_caches_apart(fake, storing):
+def test_tools_and_their_config_go_inside_and_tell_caches_apart(fake, storing):
     client = storing()
     for number, mode in enumerate(("ANY", "ANY", "NONE", "NONE")):
         client.ask(number, tools=["a"], config={"tool_config": {"function_calling_config": {"mode": mode}}})
@@ -109,7 +109,7 @@ def test_a_shared_document_goes_inside_and_nothing_is_lost(fake, storing, joined
 
 
 @pytest.mark.parametrize("difference", ["one byte of a file", "a role"])
-def test_e6_a_cache_never_stands_in_for_other_content(fake, storing, difference):
+def test_a_cache_never_stands_in_for_other_content(fake, storing, difference):
     client, data = storing(), random.Random(0).randbytes(40_000)
 
     def ask(number, data=data, role="user"):
@@ -123,7 +123,7 @@ def test_e6_a_cache_never_stands_in_for_other_content(fake, storing, difference)
     assert fake.requests[-1].body.get("cachedContent") != fake.requests[2].body["cachedContent"]
 
 
-def test_a12_the_callers_own_cache_is_left_alone(fake, storing):
+def test_the_callers_own_cache_is_left_alone(fake, storing):
     client = storing()
     theirs = client.client.caches.create(model=GEMINI.model, config={"system_instruction": SYSTEM}).name
     for number in range(3):
@@ -135,7 +135,7 @@ def test_a12_the_callers_own_cache_is_left_alone(fake, storing):
 
 @sides
 @kinds
-def test_a13_an_expired_name_falls_back_and_is_made_anew(fake, storing, is_async, stream):
+def test_an_expired_name_falls_back_and_is_made_anew(fake, storing, is_async, stream):
     client = storing(is_async)
     client.ask(0), client.ask(1)
     fake.advance(5000)
@@ -146,7 +146,7 @@ def test_a13_an_expired_name_falls_back_and_is_made_anew(fake, storing, is_async
 
 
 @pytest.mark.parametrize("status", [400, 403])
-def test_a13_one_that_cannot_be_read_is_deleted_and_not_made_again(fake, storing, status):
+def test_one_that_cannot_be_read_is_deleted_and_not_made_again(fake, storing, status):
     client = storing()
     fake.fail(status, times=None, when=lambda body: "cachedContent" in body)
     for number in range(4):
@@ -156,7 +156,7 @@ def test_a13_one_that_cannot_be_read_is_deleted_and_not_made_again(fake, storing
 
 
 @pytest.mark.parametrize("status", [400, 429])
-def test_a13_the_callers_own_error_passes_and_costs_no_cache(fake, storing, status):
+def test_the_callers_own_error_passes_and_costs_no_cache(fake, storing, status):
     client = storing()
     client.ask(0), client.ask(1)
     fake.fail(status, times=None, when=lambda body: "Question 2" in str(body))
@@ -168,7 +168,7 @@ def test_a13_the_callers_own_error_passes_and_costs_no_cache(fake, storing, stat
 
 @sides
 @kinds
-def test_a14_a_refused_creation_falls_back_and_is_not_tried_again(fake, storing, is_async, stream):
+def test_a_refused_creation_falls_back_and_is_not_tried_again(fake, storing, is_async, stream):
     client = storing(is_async)
     fake.fail(400, when=is_creation)
     with warns_once("stored cache"):
@@ -177,7 +177,7 @@ def test_a14_a_refused_creation_falls_back_and_is_not_tried_again(fake, storing,
     assert sent(fake) == ["plain", "create", "plain", "plain", "plain"]
 
 
-def test_a14_a_creation_that_hangs_delays_only_the_calls_within_the_hold(fake, storing):
+def test_a_creation_that_hangs_delays_only_the_calls_within_the_hold(fake, storing):
     client = storing(hold=0.1)
     fake.hang(300, when=is_creation)
     with warns_once("stored cache"):
@@ -187,7 +187,7 @@ def test_a14_a_creation_that_hangs_delays_only_the_calls_within_the_hold(fake, s
         until(is_idle)
 
 
-def test_a14_only_the_stable_part_is_measured(fake, storing):
+def test_only_the_stable_part_is_measured(fake, storing):
     client = storing()
     for number in range(3):
         client.run(client.call(GEMINI.request(prose(3000), [prose(2000, number)])))
@@ -203,7 +203,7 @@ def test_a_creation_that_reports_no_size_is_still_used_and_counted(fake, storing
     assert step.cache_stats.upkeep > 0
 
 
-def test_d11_a_client_made_per_request_makes_none(fake, storing):
+def test_a_client_made_per_request_makes_none(fake, storing):
     for number in range(3):
         storing().ask(number)
     assert sent(fake) == ["plain"] * 3

@@ -105,7 +105,7 @@ def test_which_earlier_message_changed_among_interleaved_conversations(fake, api
 
 
 @on(*ALL)
-def test_b5_only_the_key_order_changed(fake, api):
+def test_only_the_key_order_changed(fake, api):
     client = api.client(fake)
     api.ask(client, HANDBOOK, [TURNS[0], {"z": 1, "a": 2}, *TURNS[2:5]])
     stats = api.ask(client, HANDBOOK, [TURNS[0], {"a": 2, "z": 1}, *TURNS[2:7]])
@@ -201,7 +201,7 @@ def test_unsupported(fake, model):
 
 
 @on(*ALL)
-def test_b13_the_provider_missed_an_unchanged_prefix(fake, api):
+def test_the_provider_missed_an_unchanged_prefix(fake, api):
     client = api.client(fake)
     api.ask(client, HANDBOOK, TURNS[:1])
     fake.advance(4000)  # for the provider only

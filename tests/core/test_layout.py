@@ -34,7 +34,7 @@ def history(turn):
 
 
 @on(MESSAGES, CHAT, RESPONSES)
-def test_b1_a_clock_is_learned_and_follows_the_history_with_its_current_value(fake, api):
+def test_a_clock_is_learned_and_follows_the_history_with_its_current_value(fake, api):
     client = api.client(fake)
     first, _, third = [api.ask(client, with_line(now := clock()), history(turn)) for turn in range(3)]
     assert not any("moved" in change for change in first.changes)
@@ -45,7 +45,7 @@ def test_b1_a_clock_is_learned_and_follows_the_history_with_its_current_value(fa
 
 
 @on(CONVERSE, GATEWAY, GEMINI)
-def test_e4_without_late_system_messages_a_clock_stays_in_the_system_prompt(fake, api):
+def test_without_late_system_messages_a_clock_stays_in_the_system_prompt(fake, api):
     client = api.client(fake)
     last = [api.ask(client, with_line(now := clock()), history(turn)) for turn in range(4)][-1]
     role, system = texts(fake.requests[-1])[0]
@@ -62,7 +62,7 @@ def test_what_precedes_a_moved_line_is_marked_by_the_call_that_first_moves_it(fa
 
 
 @on(CONVERSE, GATEWAY, GEMINI)
-def test_e4_anywhere_lets_it_ride_on_the_users_turn(fake, api):
+def test_anywhere_lets_it_ride_on_the_users_turn(fake, api):
     client = api.client(fake, reorder="anywhere")
     last = [api.ask(client, with_line(now := clock()), history(turn)) for turn in range(4)][-1]
     assert texts(fake.requests[-1])[-1] == ("user", f"{history(3)[-1]}\n\n{now}")
@@ -79,7 +79,7 @@ def test_declared_text_moves_from_the_first_call(fake, api):
 
 
 @on(*ALL)
-def test_e4_declared_user_text_goes_to_the_end_of_its_own_message(fake, api):
+def test_declared_user_text_goes_to_the_end_of_its_own_message(fake, api):
     client = api.client(fake, volatile=r"^Ticket: .*")
     api.ask(client, "Be brief.", [f"Ticket: one\n{HANDBOOK}", "Noted.", "Ticket: two\nAnd this?"])
     assert texts(fake.requests[0])[1:] == [
@@ -99,7 +99,7 @@ def test_reorder_false_adds_markers_only(fake, api):
 
 
 @on(*ALL)
-def test_b4_the_same_tools_keep_their_cached_order_and_none_comes_back(fake, api):
+def test_the_same_tools_keep_their_cached_order_and_none_comes_back(fake, api):
     client = api.client(fake)
     first = api.ask(client, HANDBOOK, history(0), "cab")
     second = api.ask(client, HANDBOOK, history(1), "bca")
@@ -165,7 +165,7 @@ def test_anywhere_lets_instructions_be_shared_between_conversations(fake):
     assert hit.read_tokens == 5000
 
 
-def test_e2_a_date_that_never_changes_stays_while_the_clock_beside_it_moves(fake):
+def test_a_date_that_never_changes_stays_while_the_clock_beside_it_moves(fake):
     client = MESSAGES.client(fake)
     for turn in range(3):
         MESSAGES.ask(client, with_line(f"Knowledge cutoff: 2026-03-01\n\n{(now := clock())}"), history(turn))
@@ -174,7 +174,7 @@ def test_e2_a_date_that_never_changes_stays_while_the_clock_beside_it_moves(fake
 
 
 @on(*ALL)
-def test_e1_b5_key_order_in_schemas_and_arguments_is_untouched(fake, api):
+def test_key_order_in_schemas_and_arguments_is_untouched(fake, api):
     request = api.request(HANDBOOK, ["Go.", {"zeta": 1, "alpha": 2}, "Done."], "ba")
     request = json.loads(json.dumps(request).replace('"properties": {}', '"properties": {"steps": {}, "answer": {}}'))
     api.call(api.client(fake), request)
@@ -184,7 +184,7 @@ def test_e1_b5_key_order_in_schemas_and_arguments_is_untouched(fake, api):
 
 
 @on(MESSAGES, CHAT)
-def test_e5_a_system_message_in_mid_conversation_stays_where_it_is(fake, api):
+def test_a_system_message_in_mid_conversation_stays_where_it_is(fake, api):
     client = api.client(fake, volatile=r"^Reminder.*")
     request = api.request(HANDBOOK, history(1))
     request["messages"].insert(-2, {"role": "system", "content": "Reminder: 10:05"})
@@ -192,7 +192,7 @@ def test_e5_a_system_message_in_mid_conversation_stays_where_it_is(fake, api):
     assert [role for role, _ in texts(fake.requests[0])] == ["system", "user", "system", "assistant", "user"]
 
 
-def test_e6_nothing_learned_in_one_scope_is_used_in_another(fake):
+def test_nothing_learned_in_one_scope_is_used_in_another(fake):
     client = MESSAGES.client(fake)
     for tenant, turn in (("a", 0), ("a", 1), ("b", 2)):
         with cachewrap.step(scope=tenant):

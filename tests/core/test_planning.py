@@ -38,7 +38,7 @@ def test_the_forty_turn_loop_writes_each_token_once_and_reads_it_ever_after(fake
 
 
 @on(*MARKING)
-def test_e7_b12_unique_documents_stop_being_written_and_their_instructions_are_read(fake, wait, api):
+def test_unique_documents_stop_being_written_and_their_instructions_are_read(fake, wait, api):
     client = api.client(fake)
     for number in range(15):
         last = api.ask(client, HANDBOOK, [prose(2000, number)])
@@ -66,7 +66,7 @@ def test_a_second_question_about_a_document_reads_it_with_nothing_learned(fake, 
 
 
 @on(MESSAGES, CONVERSE)
-def test_b3_text_that_rides_on_the_newest_turn_is_left_unwritten(fake, wait, api):
+def test_text_that_rides_on_the_newest_turn_is_left_unwritten(fake, wait, api):
     client = api.client(fake)
     for turn, history in enumerate(chat(10)):
         last = api.ask(client, HANDBOOK, [*history[:-1], [prose(2000, turn), history[-1]]])
@@ -76,7 +76,7 @@ def test_b3_text_that_rides_on_the_newest_turn_is_left_unwritten(fake, wait, api
 
 
 @on(*MARKING)
-def test_b2_history_behind_a_block_that_always_changes_is_not_written(fake, wait, api):
+def test_history_behind_a_block_that_always_changes_is_not_written(fake, wait, api):
     client = api.client(fake)
     with losing_the_cache():
         for turn, history in enumerate(chat(10)):
@@ -88,7 +88,7 @@ def test_b2_history_behind_a_block_that_always_changes_is_not_written(fake, wait
 
 
 @on(*MARKING)
-def test_b7_a_sliding_window_keeps_its_head_and_stops_writing_the_rest(fake, wait, api):
+def test_a_sliding_window_keeps_its_head_and_stops_writing_the_rest(fake, wait, api):
     client = api.client(fake)
     with losing_the_cache():
         for history in chat(12):
@@ -98,7 +98,7 @@ def test_b7_a_sliding_window_keeps_its_head_and_stops_writing_the_rest(fake, wai
     assert len(texts(fake.requests[-1])) == 6  # nothing that was dropped came back
 
 
-def test_b7_when_old_tool_output_is_elided_only_what_stays_is_written(fake, wait):
+def test_when_old_tool_output_is_elided_only_what_stays_is_written(fake, wait):
     client = MESSAGES.client(fake)
     with losing_the_cache():
         for history in chat(14):
@@ -113,7 +113,7 @@ def test_b7_when_old_tool_output_is_elided_only_what_stays_is_written(fake, wait
 
 @on(MESSAGES, CONVERSE, RESPONSES)
 @pytest.mark.parametrize("shared", [True, False], ids=["one worker", "a new worker"])
-def test_b8_a_turn_wider_than_the_lookback_still_reads_the_history(fake, api, shared):
+def test_a_turn_wider_than_the_lookback_still_reads_the_history(fake, api, shared):
     history = chat(2)[-1]
     api.ask(api.client(fake), HANDBOOK, history)
     client = api.client(fake, store=None if shared else cachewrap.MemoryStore())
@@ -130,7 +130,7 @@ def test_workers_that_share_nothing_keep_writing_for_each_other(fake, wait):
     assert [request.read_tokens for request in fake.requests[-4:]] == [3000, 3400, 4200, 5000]
 
 
-def test_e6_a_judge_and_an_agent_on_one_client_are_each_planned_for_what_they_do(fake, wait):
+def test_a_judge_and_an_agent_on_one_client_are_each_planned_for_what_they_do(fake, wait):
     client, rubric = MESSAGES.client(fake), prose(2000, "rubric")
     for turn, history in enumerate(chat(20)):
         agent = MESSAGES.ask(client, HANDBOOK, history)
@@ -153,7 +153,7 @@ def test_a_route_that_never_hits_does_not_cost_a_new_route_its_first_write(fake,
 
 
 @on(MESSAGES, CONVERSE)
-def test_w3_slow_conversations_get_the_long_lifetime_after_one_lapse(fake, wait, api):
+def test_slow_conversations_get_the_long_lifetime_after_one_lapse(fake, wait, api):
     client = api.client(fake)
     for history in chat(6):
         api.ask(client, HANDBOOK, history)
@@ -202,7 +202,7 @@ def test_a_lifetime_over_an_hour_is_never_chosen_unasked(fake, wait):
 
 
 @on(CHAT, RESPONSES)
-def test_b12_a_conversation_keeps_implicit_mode_and_gains_a_breakpoint_after_its_head(fake, wait, api):
+def test_a_conversation_keeps_implicit_mode_and_gains_a_breakpoint_after_its_head(fake, wait, api):
     client = api.client(fake)
     for history in chat(5):
         api.ask(client, HANDBOOK, history)
@@ -211,7 +211,7 @@ def test_b12_a_conversation_keeps_implicit_mode_and_gains_a_breakpoint_after_its
     assert api.ask(client, HANDBOOK, ["A new conversation."]).read_tokens == 3000
 
 
-def test_b9_a_changed_setting_is_sent_as_given_and_the_head_is_still_read(fake):
+def test_a_changed_setting_is_sent_as_given_and_the_head_is_still_read(fake):
     client, history = MESSAGES.client(fake), chat(2)
     first = MESSAGES.ask(client, HANDBOOK, history[0], ["look"], tool_choice={"type": "auto"})
     second = MESSAGES.ask(client, HANDBOOK, history[1], ["look"], tool_choice={"type": "any"})
@@ -220,14 +220,14 @@ def test_b9_a_changed_setting_is_sent_as_given_and_the_head_is_still_read(fake):
     assert (second.miss.reason, second.miss.place) == ("setting_changed", "tool_choice")
 
 
-def test_b10_a_prefix_near_the_minimum_is_marked_and_never_padded(fake):
+def test_a_prefix_near_the_minimum_is_marked_and_never_padded(fake):
     stats = CONVERSE.ask(CONVERSE.client(fake), prose(700))
     assert marker_count(fake.requests[0]) > 0
     assert (stats.input_tokens, stats.miss.reason) == (702, "below_minimum")
     assert "1,024" in stats.miss.detail
 
 
-def test_b11_an_opaque_arn_is_left_alone_until_its_model_is_named(fake):
+def test_an_opaque_arn_is_left_alone_until_its_model_is_named(fake):
     arn = "arn:aws:bedrock:us-east-1:111122223333:application-inference-profile/abc123"
     unknown = CONVERSE.ask(CONVERSE.client(fake), HANDBOOK, model=arn)
     named = CONVERSE.ask(CONVERSE.client(fake, model="claude-sonnet-4-6"), HANDBOOK, model=arn)
@@ -236,7 +236,7 @@ def test_b11_an_opaque_arn_is_left_alone_until_its_model_is_named(fake):
     assert fake.requests[0].path == fake.requests[1].path
 
 
-def test_b6_through_a_gateway_a_message_has_one_shape_on_every_turn(fake):
+def test_through_a_gateway_a_message_has_one_shape_on_every_turn(fake):
     client = GATEWAY.client(fake)
     for history in chat(4):
         GATEWAY.ask(client, HANDBOOK, history)
@@ -246,7 +246,7 @@ def test_b6_through_a_gateway_a_message_has_one_shape_on_every_turn(fake):
 OLDER = Api("chat", "openai", "gpt-5.2")
 
 
-def test_b14_a_key_is_short_the_same_in_every_worker_and_yields_to_the_callers(fake):
+def test_a_key_is_short_the_same_in_every_worker_and_yields_to_the_callers(fake):
     for number in range(2):
         OLDER.ask(
             OLDER.client(fake, store=cachewrap.MemoryStore(), scope="alice@example.com"), HANDBOOK, [f"Q{number}"]
@@ -270,7 +270,7 @@ def test_a_busy_prefix_is_spread_over_keys_and_each_conversation_keeps_its_own(f
     assert 3 <= len(set.union(*keys.values())) <= 4  # sixty calls a minute
 
 
-def test_e7_a_gateway_that_writes_and_never_reads_stops_being_marked(fake, wait):
+def test_a_gateway_that_writes_and_never_reads_stops_being_marked(fake, wait):
     client = MESSAGES.client(fake)
     never_read = {
         "input_tokens": 2,

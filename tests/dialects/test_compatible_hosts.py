@@ -50,7 +50,7 @@ def test_each_host_gets_only_what_it_takes(url, hint, model, provider, extras):
         (AZURE, "mistral-large"),
     ],
 )
-def test_a11_other_hosts_and_models_get_the_request_as_given(url, model):
+def test_other_hosts_and_models_get_the_request_as_given(url, model):
     host, request = Host([chunk()]), CHAT.request(SYSTEM, model=model)
     stats = CHAT.call(host.openai(url, scope="tenant", ttl="1h", diagnostics=True), request, stream=True)
     assert added(host, request) == (set(), True)

@@ -38,7 +38,7 @@ def conversation(api, **extra):
 
 
 @pytest.mark.parametrize("theirs", range(1, 5))
-def test_a1_one_budget_of_four_for_the_whole_request(fake, theirs):
+def test_one_budget_of_four_for_the_whole_request(fake, theirs):
     request = conversation(MESSAGES)
     request["messages"] += [CALL, result(nested := text())]
     for holder in [request, request["tools"][0], nested, request["system"][0]][:theirs]:
@@ -49,7 +49,7 @@ def test_a1_one_budget_of_four_for_the_whole_request(fake, theirs):
 
 
 @pytest.mark.parametrize("api", [CONVERSE, GATEWAY, CHAT], ids=lambda api: api.name)
-def test_a1_a_request_with_no_slot_left_gains_no_marker(fake, api):
+def test_a_request_with_no_slot_left_gains_no_marker(fake, api):
     request = conversation(api)
     for turn in request["messages"][-4:]:
         if api is CONVERSE:
@@ -62,7 +62,7 @@ def test_a1_a_request_with_no_slot_left_gains_no_marker(fake, api):
 
 @pytest.mark.parametrize("ttl", ["auto", "5m", "1h"])
 @pytest.mark.parametrize("theirs", [SHORT, LONG], ids=["5m", "1h"])
-def test_a2_lifetimes_never_grow_along_the_prompt(fake, ttl, theirs):
+def test_lifetimes_never_grow_along_the_prompt(fake, ttl, theirs):
     request = conversation(MESSAGES)
     request["messages"][3]["content"] = [text(prose(600), cache_control=theirs)]
     sent = accepted(fake, MESSAGES, request, ttl=ttl)
@@ -71,7 +71,7 @@ def test_a2_lifetimes_never_grow_along_the_prompt(fake, ttl, theirs):
     assert sent["messages.4.content.0"] == (LONG if theirs is LONG and ttl == "1h" else SHORT)
 
 
-def test_a2_a_lowered_lifetime_is_reported(fake):
+def test_a_lowered_lifetime_is_reported(fake):
     request = conversation(CONVERSE)
     request["toolConfig"]["tools"].append({"cachePoint": {"type": "default"}})
     changes = CONVERSE.call(CONVERSE.client(fake, ttl="1h"), request).changes
@@ -80,13 +80,13 @@ def test_a2_a_lowered_lifetime_is_reported(fake):
 
 
 @pytest.mark.parametrize("empty", ["", " \n"])
-def test_a3_empty_text_is_never_marked(fake, empty):
+def test_empty_text_is_never_marked(fake, empty):
     request = MESSAGES.request(SYSTEM) | {"messages": [{"role": "user", "content": [IMAGE, text(empty)]}]}
     assert list(accepted(fake, MESSAGES, request)) == ["messages.0.content.0", "system.0"]
 
 
 @on(*MARKING)
-def test_a3_an_empty_turn_stays_as_it_is(fake, api):
+def test_an_empty_turn_stays_as_it_is(fake, api):
     request = api.request(SYSTEM, [prose(500), "ok", ""])
     assert accepted(fake, api, request)
     turns = "input" if api is RESPONSES else "messages"
@@ -101,7 +101,7 @@ def test_a3_an_empty_turn_stays_as_it_is(fake, api):
         (CONVERSE, {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "s"}}}),
     ],
 )
-def test_a4_reasoning_is_never_marked(fake, api, thought):
+def test_reasoning_is_never_marked(fake, api, thought):
     request = api.request(SYSTEM, [[prose(500)]])
     request["messages"].append({"role": "assistant", "content": [thought]})
     sent = accepted(fake, api, request)
@@ -115,13 +115,13 @@ def test_a4_reasoning_is_never_marked(fake, api, thought):
         {"type": "mcp_toolset", "mcp_server_name": "late", "default_config": {"defer_loading": True}},
     ],
 )
-def test_a5_a_deferred_tool_is_never_marked(fake, deferred):
+def test_a_deferred_tool_is_never_marked(fake, deferred):
     request = MESSAGES.request(tools=[f"tool{n}" for n in range(20)])
     request["tools"].append(deferred)
     assert [path for path in accepted(fake, MESSAGES, request) if path.startswith("tools")] == ["tools.19"]
 
 
-def test_a6_a_result_is_marked_as_a_whole(fake):
+def test_a_result_is_marked_as_a_whole(fake):
     request = MESSAGES.request(SYSTEM)
     request["messages"] += [CALL, result(text(prose(500)))]
     assert [path for path in accepted(fake, MESSAGES, request) if path.startswith("messages.2")] == [
@@ -136,19 +136,19 @@ def test_a6_a_result_is_marked_as_a_whole(fake):
         lambda parts: {"type": "document", "source": {"type": "content", "content": parts}},
     ],
 )
-def test_a6_markers_deep_inside_a_result_are_counted(fake, holding):
+def test_markers_deep_inside_a_result_are_counted(fake, holding):
     request = conversation(MESSAGES)
     request["messages"] += [CALL, result(holding([text(cache_control=SHORT)] * 3))]
     assert len(accepted(fake, MESSAGES, request)) == 4
 
 
-def test_a7_bedrock_gets_markers_on_blocks_only(fake):
+def test_bedrock_gets_markers_on_blocks_only(fake):
     client = cachewrap.wrap(anthropic.AnthropicBedrock(api_key="key", aws_region="us-east-1", base_url=fake.url))
     assert MESSAGES.call(client, conversation(MESSAGES)).write_tokens
     assert "cache_control" not in fake.requests[0].body
 
 
-def test_a8_no_point_follows_a_document(fake):
+def test_no_point_follows_a_document(fake):
     request = CONVERSE.request(SYSTEM, [prose(500)])
     request["messages"][0]["content"].append({"document": {"format": "csv", "name": "a", "source": {"bytes": b"1,2"}}})
     assert list(accepted(fake, CONVERSE, request)) == ["system.1", "messages.0.content.1"]
@@ -158,14 +158,14 @@ def test_a8_no_point_follows_a_document(fake):
     "model",
     ["meta.llama3-3-70b-instruct-v1:0", "us.deepseek.r1-v1:0", "anthropic.claude-3-5-sonnet-20240620-v1:0"],
 )
-def test_a9_a_model_that_takes_no_points_gets_none(fake, model):
+def test_a_model_that_takes_no_points_gets_none(fake, model):
     assert accepted(fake, CONVERSE, conversation(CONVERSE, model=model)) == {}
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @on(*MARKING)
 @both
-async def test_a9_a_marker_that_keeps_being_refused_is_left_out_for_a_while(fake, wait, api, stream, is_async):
+async def test_a_marker_that_keeps_being_refused_is_left_out_for_a_while(fake, wait, api, stream, is_async):
     fake.fail(403 if api is CONVERSE else 400, "Your request did not allow prompt caching.", None, when=markers)
     async with wrapped(fake, api.kind, is_async, provider=api.provider) as client:
 
@@ -197,7 +197,7 @@ async def test_a9_a_marker_that_keeps_being_refused_is_left_out_for_a_while(fake
     ],
 )
 @on(MESSAGES, CHAT, CONVERSE)
-def test_a9_the_providers_own_errors_pass_and_teach_nothing(fake, api, status, message, sent):
+def test_the_providers_own_errors_pass_and_teach_nothing(fake, api, status, message, sent):
     client = api.client(fake)
     fake.fail(status, message, times=sent)
     with pytest.raises((anthropic.APIStatusError, openai.APIStatusError, ClientError), match=message):
@@ -206,7 +206,7 @@ def test_a9_the_providers_own_errors_pass_and_teach_nothing(fake, api, status, m
     assert api.ask(client, SYSTEM).write_tokens
 
 
-def test_a9_a_refused_batch_is_resent_as_given(fake):
+def test_a_refused_batch_is_resent_as_given(fake):
     fake.fail(400, "Bad cache_control", when=markers)
     requests = [{"custom_id": name, "params": MESSAGES.request(SYSTEM)} for name in "ab"]
     with pytest.warns(cachewrap.CacheWarning, match="refused"):
@@ -214,7 +214,7 @@ def test_a9_a_refused_batch_is_resent_as_given(fake):
     assert fake.requests[1].body == {"requests": requests}
 
 
-def test_a10_nova_gets_no_point_on_tools_and_no_lifetime(fake):
+def test_nova_gets_no_point_on_tools_and_no_lifetime(fake):
     request = CONVERSE.request(SYSTEM, ["Look.", {}], tools=[f"tool{n}" for n in range(20)], model=NOVA)
     request["messages"].append({"role": "user", "content": [{"toolResult": {"toolUseId": "c1", "content": []}}]})
     sent = accepted(fake, CONVERSE, request, ttl="1h")
@@ -224,30 +224,30 @@ def test_a10_nova_gets_no_point_on_tools_and_no_lifetime(fake):
 @pytest.mark.parametrize(
     ("model", "ttl"), [("us.anthropic.claude-sonnet-4-20250514-v1:0", None), (CONVERSE.model, "1h")]
 )
-def test_a10_only_newer_claude_gets_an_hour_on_bedrock(fake, model, ttl):
+def test_only_newer_claude_gets_an_hour_on_bedrock(fake, model, ttl):
     sent = accepted(fake, CONVERSE, conversation(CONVERSE, model=model), ttl="1h")
     assert {point.get("ttl") for point in sent.values()} == {ttl}
 
 
-def test_a10_a_botocore_without_lifetimes_is_sent_none(fake):
+def test_a_botocore_without_lifetimes_is_sent_none(fake):
     client = CONVERSE.client(fake, ttl="1h")
     del client.meta.service_model._service_description["shapes"]["CachePointBlock"]["members"]["ttl"]
     assert set(CONVERSE.ask(client, SYSTEM).writes_by_ttl) == {"5m"}
 
 
 @on(CHAT, RESPONSES)
-def test_a10_twelve_hours_only_on_responses(fake, api):
+def test_twelve_hours_only_on_responses(fake, api):
     sent = accepted(fake, api, conversation(api), ttl="12h")
     assert {marker.get("ttl") for marker in sent.values()} == {"12h" if api is RESPONSES else None}
 
 
 @pytest.mark.parametrize(("model", "marked"), [("gpt-5.5", False), ("gpt-5.6-sol", True), ("gpt-5.10", True)])
 @on(CHAT, RESPONSES)
-def test_a11_versions_are_compared_as_numbers(fake, api, model, marked):
+def test_versions_are_compared_as_numbers(fake, api, model, marked):
     assert bool(accepted(fake, api, conversation(api, model=model))) == marked
 
 
-def test_a11_a_refused_key_is_dropped(fake):
+def test_a_refused_key_is_dropped(fake):
     fake.fail(422, "Extra inputs are not permitted", None, when=lambda body: "prompt_cache_key" in body)
     client, request = CHAT.client(fake), CHAT.request(SYSTEM, model="gpt-4.1")
     with pytest.warns(cachewrap.CacheWarning, match="refused"):

@@ -12,9 +12,9 @@ import pytest
 from botocore.config import Config
 
 import cachewrap
-from cachewrap._base import drivers as _drivers
-from cachewrap._call import hold as _hold
-from cachewrap._store import store as _store
+from cachewrap._base import drivers
+from cachewrap._call import hold
+from cachewrap._store.store import PROCESS_STORE
 from cachewrap.testing import FakeProvider
 from helpers.sdks import SYSTEM, done, drained
 
@@ -139,7 +139,7 @@ class Caller:
 
         def run():
             try:
-                future.set_result(_drivers.SYNC.run(work))
+                future.set_result(drivers.SYNC.run(work))
             except Exception as error:
                 future.set_exception(error)
 
@@ -147,7 +147,7 @@ class Caller:
         return future
 
     def run(self, work):
-        return self.start(work).result(PATIENCE) if self.loop else _drivers.SYNC.run(work)
+        return self.start(work).result(PATIENCE) if self.loop else drivers.SYNC.run(work)
 
     async def open(self, request, stream=False):
         return await done(self.api.open(self.client, request, stream))
@@ -184,27 +184,27 @@ def retrying(api):
     return {"config": Config(retries={"total_max_attempts": 3})} if api.kind == "bedrock" else {"max_retries": 2}
 
 
-def waiting(count, store=_store.PROCESS_STORE):
+def waiting(count, store=PROCESS_STORE):
     """Waits until this many calls are being held."""
 
     def held():
         with store.lock:
-            return {ticket for claim in store.gate.claims.values() for ticket in claim.waiters}
+            return {claimant for claim in store.claims.by_key.values() for claimant in claim.waiters}
 
     until(lambda: len(held()) == count)
 
 
-def lapse(store=_store.PROCESS_STORE):
+def lapse(store=PROCESS_STORE):
     """The time given to the leaders that have been sent runs out."""
     with store.lock:
-        for claim in store.gate.claims.values():
+        for claim in store.claims.by_key.values():
             if claim.owner and claim.owner.due < float("inf"):
-                store.gate.depart(claim.owner, 0)
+                store.claims.depart(claim.owner, 0)
 
 
-def is_idle(store=_store.PROCESS_STORE):
+def is_idle(store=PROCESS_STORE):
     threads = [thread for thread in threading.enumerate() if thread.name == "cachewrap"]
-    return not (threads or _drivers._tasks or store.gate.claims)
+    return not (threads or drivers._tasks or store.claims.by_key)
 
 
 @pytest.fixture
@@ -216,8 +216,8 @@ def fake():
 @pytest.fixture
 def caller(fake, monkeypatch):
     """Makes callers whose holds never run out by themselves, and checks that they leave nothing behind."""
-    monkeypatch.setattr(_hold, "FIRST_TOKEN_SECONDS", 2 * PATIENCE)
-    monkeypatch.setattr(_store.PROCESS_STORE, "gate", type(_store.PROCESS_STORE.gate)())
+    monkeypatch.setattr(hold, "FIRST_TOKEN_SECONDS", 2 * PATIENCE)
+    monkeypatch.setattr(PROCESS_STORE, "claims", type(PROCESS_STORE.claims)())
     with ExitStack() as stack:
 
         def make(*args, **kwargs):

@@ -58,7 +58,7 @@ async def test_a_stream_and_its_last_event(fake, resource, is_async):
 
 @stable_and_beta
 @both
-async def test_d2_the_stream_helper_stays_native(fake, resource, is_async):
+async def test_the_stream_helper_stays_native(fake, resource, is_async):
     fake.reply("one two three")
     async with wrapped(fake, "anthropic", is_async) as client, entered(resource(client).stream(**REQUEST)) as stream:
         assert "".join(await drained(stream.text_stream)) == "one two three"
@@ -92,7 +92,7 @@ def test_an_answer_that_fails_to_parse_is_still_counted(fake):
 
 @pytest.mark.parametrize("stream", [False, True])
 @both
-async def test_d3_raw_and_streaming_responses(fake, stream, is_async):
+async def test_raw_and_streaming_responses(fake, stream, is_async):
     seen = []
     async with wrapped(fake, "anthropic", is_async, on_call=seen.append) as client:
 
@@ -111,7 +111,7 @@ async def test_d3_raw_and_streaming_responses(fake, stream, is_async):
 
 
 @pytest.mark.parametrize("read", [lambda raw: raw.json(), lambda raw: raw.parse(to=dict[str, object])])
-def test_d3_a_streaming_response_read_as_json(fake, read):
+def test_a_streaming_response_read_as_json(fake, read):
     with MESSAGES.client(fake).messages.with_streaming_response.create(**REQUEST) as raw:
         assert read(raw)["role"] == "assistant"
     assert_billed(fake, raw)

@@ -102,7 +102,7 @@ def test_a_malformed_invoke_body_gets_the_providers_own_error(fake, body):
     ],
     ids=["load", "exact size", "in parts", "chunks", "lines"],
 )
-def test_d13_the_body_is_seen_as_the_caller_reads_it(fake, read):
+def test_the_body_is_seen_as_the_caller_reads_it(fake, read):
     seen = []
     reply = CONVERSE.client(fake, ttl="1h", on_call=seen.append).invoke_model(modelId=CLAUDE, body=native(CLAUDE))
     assert type(reply["body"]) is StreamingBody
@@ -114,7 +114,7 @@ def test_d13_the_body_is_seen_as_the_caller_reads_it(fake, read):
 
 
 @both
-async def test_d13_a_body_that_is_closed_unread_counts_by_its_headers(fake, is_async):
+async def test_a_body_that_is_closed_unread_counts_by_its_headers(fake, is_async):
     async with wrapped(fake, "bedrock", is_async) as client:
         reply = await done(client.invoke_model(modelId=CLAUDE, body=native(CLAUDE)))
         reply["body"].close()

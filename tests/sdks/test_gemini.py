@@ -69,7 +69,7 @@ def test_a_stream_belongs_to_the_step_that_made_it_and_keeps_its_stats(fake):
 
 
 @both
-async def test_d8_a_closed_stream_ends_its_call_without_a_collection(fake, is_async):
+async def test_a_closed_stream_ends_its_call_without_a_collection(fake, is_async):
     fake.reply("one two three")
     ended = Future()
     async with wrapped(fake, "gemini", is_async, on_call=ended.set_result) as client:
@@ -121,7 +121,7 @@ async def test_interactions(fake, kind, is_async):
 
 @pytest.mark.parametrize("stream", [False, True])
 @both
-async def test_d3_raw_interactions(fake, stream, is_async):
+async def test_raw_interactions(fake, stream, is_async):
     seen = []
     async with wrapped(fake, "gemini", is_async, on_call=seen.append) as client:
 

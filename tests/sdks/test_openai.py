@@ -28,7 +28,7 @@ async def test_a_plain_call_and_a_stream(fake, api, is_async):
 
 @on(CHAT, RESPONSES)
 @both
-async def test_d2_the_stream_helper_stays_native(fake, api, is_async):
+async def test_the_stream_helper_stays_native(fake, api, is_async):
     async with (
         wrapped(fake, "openai", is_async) as client,
         entered(resource(api, client).stream(**api.request(SYSTEM))) as stream,
@@ -50,7 +50,7 @@ async def test_parse(fake, api, is_async):
     assert_billed(fake, reply)
 
 
-def test_d3_a_raw_parse(fake):
+def test_a_raw_parse(fake):
     fake.reply('{"value": 7}')
     raw = CHAT.client(fake).chat.completions.with_raw_response.parse(**CHAT.request(SYSTEM), response_format=Answer)
     assert raw.parse().choices[0].message.parsed == Answer(value=7)
@@ -60,7 +60,7 @@ def test_d3_a_raw_parse(fake):
 @on(CHAT, RESPONSES)
 @pytest.mark.parametrize("stream", [False, True])
 @both
-async def test_d3_raw_and_streaming_responses(fake, api, stream, is_async):
+async def test_raw_and_streaming_responses(fake, api, stream, is_async):
     seen, request = [], api.request(SYSTEM, stream=stream)
     if stream and api is CHAT:
         request["stream_options"] = {"include_usage": True}

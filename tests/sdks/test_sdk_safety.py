@@ -24,7 +24,7 @@ from cachewrap._stats.collector import Record
 each_sdk = on(MESSAGES, CHAT, CONVERSE, GEMINI)
 
 
-def seam(api, client):
+def hook(api, client):
     """The object and the name of the method at which requests are intercepted."""
     if api is GEMINI:
         return client._api_client, "request"
@@ -32,7 +32,7 @@ def seam(api, client):
 
 
 @each_sdk
-def test_d1_the_client_keeps_its_identity_and_others_are_untouched(fake, api):
+def test_the_client_keeps_its_identity_and_others_are_untouched(fake, api):
     client, other = fake.client(api.kind), fake.client(api.kind)
     kind = type(client)
     assert cachewrap.wrap(client) is client
@@ -43,7 +43,7 @@ def test_d1_the_client_keeps_its_identity_and_others_are_untouched(fake, api):
 
 
 @each_sdk
-def test_d1_a_second_wrap_replaces_the_options_and_counts_once(fake, api):
+def test_a_second_wrap_replaces_the_options_and_counts_once(fake, api):
     earlier, later = [], []
     client = cachewrap.wrap(api.client(fake, on_call=earlier.append, mode="off"), on_call=later.append)
     assert api.ask(client, SYSTEM).mode == "on"
@@ -51,9 +51,9 @@ def test_d1_a_second_wrap_replaces_the_options_and_counts_once(fake, api):
 
 
 @each_sdk
-def test_d1_unwrap_leaves_nothing_and_can_be_undone(fake, api):
+def test_unwrap_leaves_nothing_and_can_be_undone(fake, api):
     client = fake.client(api.kind)
-    owner, name = seam(api, client)
+    owner, name = hook(api, client)
     assert cachewrap.unwrap(cachewrap.unwrap(cachewrap.wrap(client))) is client
     assert not {name, "_cachewrap"} & vars(owner).keys()
     with pytest.raises(cachewrap.NoStats):
@@ -65,7 +65,7 @@ def test_d1_unwrap_leaves_nothing_and_can_be_undone(fake, api):
     "derive", [lambda client: client.with_options(timeout=9), lambda client: client.copy().copy(), copy.copy]
 )
 @on(MESSAGES, CHAT)
-def test_d1_a_copy_is_wrapped_and_has_options_of_its_own(fake, api, derive):
+def test_a_copy_is_wrapped_and_has_options_of_its_own(fake, api, derive):
     client = api.client(fake, mode="observe")
     derived = derive(client)
     assert api.ask(derived, SYSTEM).mode == "observe"
@@ -73,19 +73,19 @@ def test_d1_a_copy_is_wrapped_and_has_options_of_its_own(fake, api, derive):
     assert (api.ask(client, SYSTEM).mode, api.ask(derived, SYSTEM).mode) == ("observe", "off")
 
 
-def test_d1_a_resource_held_before_wrapping_follows(fake):
+def test_a_resource_held_before_wrapping_follows(fake):
     client = fake.client("anthropic")
     create = client.messages.create
     cachewrap.wrap(client)
     assert_billed(fake, create(**MESSAGES.request(SYSTEM)))
 
 
-def test_d1_a_client_behind_a_proxy_is_wrapped(fake):
+def test_a_client_behind_a_proxy_is_wrapped(fake):
     assert_billed(fake, CHAT.ask(cachewrap.wrap(wrapt.ObjectProxy(fake.client("openai"))), SYSTEM))
 
 
 @pytest.mark.parametrize("on_class", [False, True])
-def test_d1_instrumentation_added_later_runs_and_outlasts_unwrap(fake, monkeypatch, on_class):
+def test_instrumentation_added_later_runs_and_outlasts_unwrap(fake, monkeypatch, on_class):
     client, seen = CHAT.client(fake), []
     owner = type(client) if on_class else client
     inner = owner.request
@@ -99,7 +99,7 @@ def test_d1_instrumentation_added_later_runs_and_outlasts_unwrap(fake, monkeypat
 @each_sdk
 def test_an_sdk_whose_seam_has_changed_is_left_working(fake, api):
     client = fake.client(api.kind)
-    owner, name = seam(api, client)
+    owner, name = hook(api, client)
     method = getattr(type(owner), name)
 
     def renamed(self, one, two, three=None, four=None, **kwargs):
@@ -123,7 +123,7 @@ def test_a_fault_of_ours_costs_a_warning_and_the_response_still_has_stats(fake, 
     assert [request.status for request in fake.requests] == [200]
 
 
-def test_d4_methods_stay_coroutine_functions_or_not(fake):
+def test_methods_stay_coroutine_functions_or_not(fake):
     def kinds(client):
         methods = (client.models.generate_content, client.aio.models.generate_content, client.aio.interactions.create)
         return [(inspect.iscoroutinefunction(method), inspect.signature(method)) for method in methods]
@@ -134,7 +134,7 @@ def test_d4_methods_stay_coroutine_functions_or_not(fake):
 
 @pytest.mark.parametrize("status", [200, 500])
 @on(*ALL)
-def test_d5_the_callers_objects_never_change(fake, api, status):
+def test_the_callers_objects_never_change(fake, api, status):
     client = api.client(fake, volatile="^Now:.*")
     api.ask(client, SYSTEM, tools=["a", "b"])
     request = api.request([f"Now: noon\n\n{SYSTEM}"], [[prose(300)], "ok", ["Now: one\nWell?"]], tools=["b", "a"])
@@ -150,7 +150,7 @@ def test_d5_the_callers_objects_never_change(fake, api, status):
 
 @pytest.mark.parametrize("refused", [False, True])
 @on(MESSAGES, CHAT, GATEWAY)
-def test_d6_generators_are_sent_whole(fake, api, refused, recwarn):
+def test_generators_are_sent_whole(fake, api, refused, recwarn):
     request = api.request([SYSTEM], [["One.", "Two."]], tools=["a"])
     turns = ({**turn, "content": iter(turn["content"])} for turn in request["messages"])
     fake.fail(400, "No caching", times=int(refused))
@@ -160,7 +160,7 @@ def test_d6_generators_are_sent_whole(fake, api, refused, recwarn):
     assert fake.requests[-2].input_tokens == fake.requests[-1].input_tokens
 
 
-def test_d6_a_generator_given_to_interactions_is_not_used_up(fake):
+def test_a_generator_given_to_interactions_is_not_used_up(fake):
     client = GEMINI.client(fake)
     client.interactions.create(model=GEMINI.model, input="Hello.", tools=iter([{"type": "function", "name": "look"}]))
     assert fake.requests[0].body["tools"][0]["name"] == "look"
@@ -168,7 +168,7 @@ def test_d6_a_generator_given_to_interactions_is_not_used_up(fake):
 
 @pytest.mark.parametrize("absent", ["omit", "NOT_GIVEN"])
 @on(MESSAGES, CHAT, RESPONSES)
-def test_d7_sentinels_are_absent(fake, api, absent):
+def test_sentinels_are_absent(fake, api, absent):
     sdk = anthropic if api is MESSAGES else openai
     request = api.request(SYSTEM) | {"tools": getattr(sdk, absent), "metadata": {"user_id": "ann"}}
     assert_billed(fake, api.open(api.client(fake), request | {"extra_body": {"metadata": sdk.omit}}))
@@ -176,7 +176,7 @@ def test_d7_sentinels_are_absent(fake, api, absent):
 
 
 @on(MESSAGES, RESPONSES)
-def test_d7_sdk_objects_in_the_history_gain_no_fields(fake, api):
+def test_sdk_objects_in_the_history_gain_no_fields(fake, api):
     fake.reply("Looking.", tool="look")
     client, request = api.client(fake), api.request(SYSTEM)
     reply = api.open(client, request)
@@ -190,7 +190,7 @@ def test_d7_sdk_objects_in_the_history_gain_no_fields(fake, api):
 
 
 @on(*ALL)
-def test_d9_a_stream_read_in_another_thread_belongs_to_its_step(fake, api):
+def test_a_stream_read_in_another_thread_belongs_to_its_step(fake, api):
     client = api.client(fake)
     with cachewrap.step("asking", scope="ann") as step:
         stream = api.open(client, api.request(SYSTEM), stream=True)
@@ -202,7 +202,7 @@ def test_d9_a_stream_read_in_another_thread_belongs_to_its_step(fake, api):
 
 
 @on(*MARKING)
-def test_d11_a_client_made_per_request_learns_and_is_freed(fake, api):
+def test_a_client_made_per_request_learns_and_is_freed(fake, api):
     replies, clients = [], []
     for _ in range(2):
         client = api.client(fake)
@@ -214,14 +214,14 @@ def test_d11_a_client_made_per_request_learns_and_is_freed(fake, api):
     assert cachewrap.stats(replies[1]).prompt.stable_end >= 5000
 
 
-def test_d11_one_client_serves_many_event_loops(fake):
+def test_one_client_serves_many_event_loops(fake):
     client = cachewrap.wrap(fake.client("async-anthropic", default_headers={"Connection": "close"}))
     for _ in range(2):
         assert_billed(fake, asyncio.run(MESSAGES.open(client, MESSAGES.request(SYSTEM))))
 
 
 @both
-async def test_d12_a_usage_chunk_that_we_asked_for_is_hidden(fake, is_async):
+async def test_a_usage_chunk_that_we_asked_for_is_hidden(fake, is_async):
     async with wrapped(fake, "openai", is_async) as client:
         chunks = await drained(CHAT.open(client, CHAT.request(SYSTEM), stream=True))
     assert all(chunk.choices for chunk in chunks)
@@ -229,14 +229,14 @@ async def test_d12_a_usage_chunk_that_we_asked_for_is_hidden(fake, is_async):
 
 
 @pytest.mark.parametrize("wanted", [False, True])
-def test_d12_the_callers_choice_stands(fake, wanted):
+def test_the_callers_choice_stands(fake, wanted):
     request = CHAT.request(SYSTEM, stream_options={"include_usage": wanted})
     chunks = list(CHAT.open(CHAT.client(fake), request, stream=True))
     assert fake.requests[0].body["stream_options"] == {"include_usage": wanted}
     assert bool(chunks[-1].usage) == bool(chunks[-1].cache_stats.input_tokens) == wanted
 
 
-def test_d12_a_raw_stream_gains_no_chunk(fake):
+def test_a_raw_stream_gains_no_chunk(fake):
     with CHAT.client(fake).chat.completions.with_streaming_response.create(**CHAT.request(SYSTEM), stream=True) as raw:
         assert b"usage" not in raw.read()
 

@@ -22,7 +22,7 @@ def claude(reply, **options):
 
 
 @on(*ALL)
-def test_c1_the_parts_add_up_to_the_whole_prompt(fake, api):
+def test_the_parts_add_up_to_the_whole_prompt(fake, api):
     client = api.client(fake)
     for question in ("One?", "Two?"):
         stats = api.ask(client, SYSTEM, [question])
@@ -32,12 +32,12 @@ def test_c1_the_parts_add_up_to_the_whole_prompt(fake, api):
     assert f"read {stats.read_tokens:,} of 5,001 tokens ({int(stats.hit_rate * 100)}%)" in str(stats)
 
 
-def test_c1_the_providers_usage_is_unchanged(fake):
+def test_the_providers_usage_is_unchanged(fake):
     assert MESSAGES.open(MESSAGES.client(fake), MESSAGES.request(SYSTEM)).usage.input_tokens == 0
 
 
 @on(*ALL)
-def test_c2_a_stream_counts_once_and_like_a_plain_call(fake, api):
+def test_a_stream_counts_once_and_like_a_plain_call(fake, api):
     fake.reply("one two three four", times=None)
     seen = []
     for stream in (False, True):
@@ -47,7 +47,7 @@ def test_c2_a_stream_counts_once_and_like_a_plain_call(fake, api):
     assert plain == streamed
 
 
-def test_c3_each_lifetime_has_its_price():
+def test_each_lifetime_has_its_price():
     split = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}
     usage = {"input_tokens": 10, "cache_read_input_tokens": 400, "cache_creation_input_tokens": 3000}
     stats = claude(message(**usage, cache_creation=split, output_tokens=20))
@@ -59,19 +59,19 @@ def test_c3_each_lifetime_has_its_price():
     ("api", "ttl", "rate", "premium", "output"),
     [(RESPONSES, "12h", 2, 2.5, 10), (CHAT, "30m", 2, 1.25, 10), (CONVERSE, "1h", 3.3, 2, 16.5)],
 )
-def test_c3_lifetimes_on_the_other_apis(fake, api, ttl, rate, premium, output):
+def test_lifetimes_on_the_other_apis(fake, api, ttl, rate, premium, output):
     stats = api.ask(api.client(fake, ttl=ttl), SYSTEM, ["Hi"])
     assert stats.writes_by_ttl == {ttl: stats.write_tokens}
     assert stats.cost == dollars(rate * (stats.write_tokens * premium + stats.uncached_tokens) + output)
 
 
 @pytest.mark.parametrize(("read", "rate"), [(99_000, 0.1), (100_000, 0.5)])
-def test_c4_the_whole_prompt_chooses_the_tier_for_every_part(read, rate):
+def test_the_whole_prompt_chooses_the_tier_for_every_part(read, rate):
     usage = {"input_tokens": 10, "cache_read_input_tokens": read, "cache_creation_input_tokens": 100}
     assert claude(message("claude-haiku-5-5", **usage)).cost == dollars(rate * (10 + read * 0.1 + 100 * 1.25))
 
 
-def test_c4_a_reported_speed_or_service_tier_sets_the_price():
+def test_a_reported_speed_or_service_tier_sets_the_price():
     assert claude(message(input_tokens=100, speed="fast")).cost == dollars(100 * 10)
     flex = Host(completion("gpt-6.1-sol") | {"service_tier": "flex"})
     assert CHAT.ask(flex.openai()).cost == dollars(100 * 1)
@@ -83,7 +83,7 @@ def test_c4_a_reported_speed_or_service_tier_sets_the_price():
     assert gemini("flex") == pytest.approx(gemini("standard") / 2)
 
 
-def test_c4_an_unknown_price_is_unknown_and_so_is_a_sum_with_it():
+def test_an_unknown_price_is_unknown_and_so_is_a_sum_with_it():
     known, unknown = claude(message(input_tokens=100)), claude(message("claude-unheard-of", input_tokens=100))
     assert (unknown.cost, unknown.saved) == (None, None)
     assert ((known + unknown).cost, (known + unknown).input_tokens) == (None, 200)
@@ -92,7 +92,7 @@ def test_c4_an_unknown_price_is_unknown_and_so_is_a_sum_with_it():
 @pytest.mark.parametrize("usage", [None, {}, "text", [1], 7, {"input_tokens": "many", "prompt_tokens": -1}], ids=repr)
 @pytest.mark.parametrize("stream", [False, True])
 @on(MESSAGES, CHAT, RESPONSES)
-def test_c5_odd_usage_is_not_reported_and_harms_nothing(fake, api, stream, usage):
+def test_odd_usage_is_not_reported_and_harms_nothing(fake, api, stream, usage):
     fake.garble(usage)
     stats = api.ask(api.client(fake), SYSTEM, stream=stream)
     assert (stats.input_tokens, stats.read_tokens, stats.hit_rate, stats.cost) == (None,) * 4
@@ -101,19 +101,19 @@ def test_c5_odd_usage_is_not_reported_and_harms_nothing(fake, api, stream, usage
 
 @pytest.mark.parametrize("stream", [False, True])
 @on(CONVERSE, GEMINI)
-def test_c5_absent_usage_is_not_reported(fake, api, stream):
+def test_absent_usage_is_not_reported(fake, api, stream):
     fake.garble(None)
     assert api.ask(api.client(fake), SYSTEM, stream=stream).input_tokens is None
 
 
-def test_c5_a_missing_counter_is_not_zero():
+def test_a_missing_counter_is_not_zero():
     absent = CHAT.ask(Host(completion(prompt_tokens_details=None) | {"choices": None}).openai())
     zero = CHAT.ask(Host(completion(prompt_tokens_details={"cached_tokens": 0})).openai())
     assert (absent.read_tokens, absent.hit_rate, zero.read_tokens, zero.hit_rate) == (None, None, 0, 0)
     assert ((absent + zero).read_tokens, (absent + zero).write_tokens) == (0, None)
 
 
-def test_c5_a_fault_in_pricing_loses_only_the_price(fake, monkeypatch):
+def test_a_fault_in_pricing_loses_only_the_price(fake, monkeypatch):
     monkeypatch.setattr(_prices, "_listed", None)
     with pytest.warns(cachewrap.CacheWarning, match="pricing"):
         stats = MESSAGES.ask(MESSAGES.client(fake), SYSTEM)
@@ -121,7 +121,7 @@ def test_c5_a_fault_in_pricing_loses_only_the_price(fake, monkeypatch):
     assert_billed(fake, stats)
 
 
-def test_c6_savings_are_net_of_write_premiums(fake):
+def test_savings_are_net_of_write_premiums(fake):
     client = MESSAGES.client(fake)
     cold, warm = (MESSAGES.ask(client, SYSTEM, ["Hi"]) for _ in range(2))
     assert (cold.saved, warm.saved) == (dollars(-5001 * 1.25), dollars(5001 * 4.5))
@@ -130,7 +130,7 @@ def test_c6_savings_are_net_of_write_premiums(fake):
 
 
 @on(MESSAGES, CHAT, RESPONSES, GEMINI)
-def test_d10_stats_leave_no_trace_on_a_response(fake, api):
+def test_stats_leave_no_trace_on_a_response(fake, api):
     reply = api.open(api.client(fake), api.request(SYSTEM))
     stats = reply.cache_stats
     for form in (reply.model_dump_json(), repr(reply), repr(vars(reply)), repr(dict(reply)), repr(pickle.dumps(reply))):
@@ -142,7 +142,7 @@ def test_d10_stats_leave_no_trace_on_a_response(fake, api):
         stats.cost = 0
 
 
-def test_d10_a_reply_is_sent_again_as_an_unwrapped_client_would_send_it(fake):
+def test_a_reply_is_sent_again_as_an_unwrapped_client_would_send_it(fake):
     for client in (fake.client("openai"), CHAT.client(fake, mode="observe")):
         reply = CHAT.open(client, CHAT.request())
         client.chat.completions.create(model=CHAT.model, messages=[reply.choices[0].message])
@@ -168,7 +168,7 @@ def test_stats_are_right_when_ids_repeat():
 
 @pytest.mark.parametrize("stream", [False, True])
 @on(MESSAGES, RESPONSES, CONVERSE, GEMINI)
-def test_d11_stats_last_as_long_as_their_response_and_no_longer(fake, monkeypatch, api, stream):
+def test_stats_last_as_long_as_their_response_and_no_longer(fake, monkeypatch, api, stream):
     monkeypatch.setattr(_attach, "_anchored", {})
     monkeypatch.setattr(_attach, "_sweep_at", 64)
     client = api.client(fake)

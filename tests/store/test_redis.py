@@ -20,8 +20,8 @@ from helpers.bursts import PATIENCE, Caller, kinds, paused, results, sides, stay
 from helpers.sdks import SYSTEM, drained
 
 import cachewrap
-from cachewrap._call import keep_alive as _keepalive
-from cachewrap._store import jobs as _errands
+from cachewrap._call import keep_alive
+from cachewrap._store import jobs
 from cachewrap._store import redis as _redis
 
 redis = pytest.importorskip("redis")
@@ -77,8 +77,8 @@ class Server:
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(_errands, "TIMEOUT", PATIENCE)
-    monkeypatch.setattr(_errands, "SLOW", PATIENCE)
+    monkeypatch.setattr(jobs, "TIMEOUT", PATIENCE)
+    monkeypatch.setattr(jobs, "SLOW_SECONDS", PATIENCE)
     server = Server(tmp_path)
     yield server
     server.kill()
@@ -141,7 +141,7 @@ def test_a_new_worker_knows_the_conversation(server, caller, wait):
     assert client.run(client.call(MESSAGES.request(SYSTEM, ["Question 0?", "Yes.", "Why?"]))).miss.reason == "expired"
 
 
-def test_w1_32_calls_in_4_processes_make_one_write(fake, server, workers):
+def test_32_calls_in_4_processes_make_one_write(fake, server, workers):
     with paused(fake.first_tokens):
         processes = [workers(range(first, 32, 4)) for first in range(4)]
         server.waiting(3)
@@ -151,7 +151,7 @@ def test_w1_32_calls_in_4_processes_make_one_write(fake, server, workers):
     assert (len(fake.requests), len(fake.writers)) == (32, 1)
 
 
-def test_w1_w2_a_plain_burst_in_several_workers_sends_one_warm_up(fake, server, caller):
+def test_a_plain_burst_in_several_workers_sends_one_warm_up(fake, server, caller):
     stores = [server.new_worker() for _ in range(3)]
     with paused(fake.whole_answers):
         calls = []
@@ -170,7 +170,7 @@ def test_w1_w2_a_plain_burst_in_several_workers_sends_one_warm_up(fake, server, 
     assert (len(fake.writers), sum(not request.generated for request in fake.requests)) == (1, 1)
 
 
-def test_w1_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, server, caller, monkeypatch):
+def test_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, server, caller, monkeypatch):
     def slow_to_release(client, script, *args, run=_redis._run):
         time.sleep(0.03 * (script is _redis._RELEASE))  # it must not undo a claim that is made after it
         return run(client, script, *args)
@@ -195,7 +195,7 @@ def test_w1_a_warm_up_that_fails_is_not_sent_again_by_another_worker(fake, serve
 
 
 @sides
-def test_w1_d8_other_workers_go_at_the_first_output_of_a_stream_that_is_not_read(fake, server, caller, is_async):
+def test_other_workers_go_at_the_first_output_of_a_stream_that_is_not_read(fake, server, caller, is_async):
     leader, follower = (caller(MESSAGES, is_async, store=server.new_worker()) for _ in range(2))
     with paused(fake.first_tokens):
         stream = leader.run(leader.open(leader.question(), stream=True))
@@ -205,7 +205,7 @@ def test_w1_d8_other_workers_go_at_the_first_output_of_a_stream_that_is_not_read
     leader.run(drained(stream))
 
 
-def test_w1_a_leader_that_fails_hands_over_to_one_other_worker(fake, server, caller):
+def test_a_leader_that_fails_hands_over_to_one_other_worker(fake, server, caller):
     first, *others = (caller(MESSAGES, store=server.new_worker()) for _ in range(3))
     fake.fail(500)
     with paused(fake.headers):
@@ -217,7 +217,7 @@ def test_w1_a_leader_that_fails_hands_over_to_one_other_worker(fake, server, cal
     assert sorted(stats.read_tokens for stats in results(rest)) == [0, 5000]
 
 
-def test_w1_killing_the_leaders_process_loses_no_other_call(fake, server, workers):
+def test_killing_the_leaders_process_loses_no_other_call(fake, server, workers):
     fake.hang(300)
     leader = workers([0])
     until(lambda: fake.requests)
@@ -230,7 +230,7 @@ def test_w1_killing_the_leaders_process_loses_no_other_call(fake, server, worker
     assert (len(fake.requests), len(fake.writers)) == (25, 1)
 
 
-def test_w1_killing_redis_in_mid_burst_loses_no_call(fake, server, workers):
+def test_killing_redis_in_mid_burst_loses_no_call(fake, server, workers):
     with paused(fake.first_tokens):
         processes = [workers(range(first, 32, 4)) for first in range(4)]
         server.waiting(3)
@@ -261,7 +261,7 @@ def test_a_warm_call_costs_one_round_trip_and_has_saved_when_it_ends(fake, serve
     client = caller(MESSAGES, is_async, store=server.url)
     client.ask(0)
     for count, turns in enumerate((["Another question?"], ["Question 0?", "Yes.", prose(3000)]), 2):
-        before, visits = server.scripts_run(), set(server.keys("visit:*"))
+        before, visits = server.scripts_run(), set(server.keys("request:*"))
         with paused(fake.first_tokens):
             call = client.start(client.call(MESSAGES.request(SYSTEM, turns), stream))
             fake.arrived(count)
@@ -269,7 +269,7 @@ def test_a_warm_call_costs_one_round_trip_and_has_saved_when_it_ends(fake, serve
             server.db.client_pause(50)  # so that a save that was not awaited would come late
         call.result(PATIENCE)
         assert server.scripts_run() == before + 2
-        assert set(server.keys("visit:*")) - visits
+        assert set(server.keys("request:*")) - visits
 
 
 @sides
@@ -277,21 +277,21 @@ def test_a_warm_call_costs_one_round_trip_and_has_saved_when_it_ends(fake, serve
 def test_an_outage_costs_one_short_wait_and_one_warning_and_sharing_resumes(
     server, caller, monkeypatch, is_async, fault
 ):
-    monkeypatch.setattr(_errands, "RETRY_AFTER", 4 * PATIENCE)
+    monkeypatch.setattr(jobs, "RETRY_AFTER", 4 * PATIENCE)
     store = server.new_worker()
     client = caller(MESSAGES, is_async, store=store)
     client.ask(0)
     server.db.flushall()
     server.kill() if fault == "down" else server.process.send_signal(signal.SIGSTOP)
     with warns_once("Redis store failed"), monkeypatch.context() as patch:
-        patch.setattr(_errands, "TIMEOUT", 0.05)  # the sockets' own stays long, as for a name lookup
+        patch.setattr(jobs, "TIMEOUT", 0.05)  # the sockets' own stays long, as for a name lookup
         assert client.ask(1).read_tokens == 5000
-        patch.setattr(_errands, "TIMEOUT", 4 * PATIENCE)
+        patch.setattr(jobs, "TIMEOUT", 4 * PATIENCE)
         assert results(client.burst([2]))[0].read_tokens == 5000
     server.start() if fault == "down" else server.process.send_signal(signal.SIGCONT)
-    monkeypatch.setattr(_errands, "RETRY_AFTER", 0)
-    store.fleet._errands.fail("again")
-    until(lambda: client.ask(3) and server.keys("visit:*"))
+    monkeypatch.setattr(jobs, "RETRY_AFTER", 0)
+    store._jobs.fail("again")
+    until(lambda: client.ask(3) and server.keys("request:*"))
 
 
 def test_an_async_client_blocks_no_loop_and_needs_no_room_in_its_executor(fake, server, caller):
@@ -325,12 +325,12 @@ def test_garbage_in_every_key_is_survived_and_replaced(server, caller, garbage):
 
 def test_valkey_urls_are_taken(server, caller):
     caller(MESSAGES, store=server.url.replace("redis", "valkey")).ask()
-    assert server.keys("visit:*")
+    assert server.keys("request:*")
 
 
 def test_a_store_that_stays_slow_is_not_waited_for(server, caller, monkeypatch):
-    monkeypatch.setattr(_errands, "RETRY_AFTER", 4 * PATIENCE)
-    monkeypatch.setattr(_errands, "SLOW", 0)
+    monkeypatch.setattr(jobs, "RETRY_AFTER", 4 * PATIENCE)
+    monkeypatch.setattr(jobs, "SLOW_SECONDS", 0)
     client = caller(MESSAGES, store=server.new_worker())
     with warns_once("slow answers"):
         client.ask(0), client.ask(1)
@@ -339,16 +339,16 @@ def test_a_store_that_stays_slow_is_not_waited_for(server, caller, monkeypatch):
 
 
 def test_work_that_waits_for_redis_is_bounded():
-    errands, release, ran = _errands.Errands(max_bytes=100_000), threading.Event(), []
+    queue, release, ran = jobs.Jobs(max_bytes=100_000), threading.Event(), []
     for _ in range(500):
-        errands.start(lambda: ran.append(release.wait(PATIENCE)), weight=9000)
+        queue.start(lambda: ran.append(release.wait(PATIENCE)), weight=9000)
     release.set()
-    errands._pool.shutdown()
+    queue._pool.shutdown()
     assert len(ran) == 10
 
 
 def test_workers_share_one_budget_of_pings(fake, server, caller, wait, monkeypatch):
-    monkeypatch.setattr(_keepalive, "LOOK_EVERY", 0.005)
+    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.005)
     clients = [caller(MESSAGES, store=server.new_worker(), ttl="5m").client for _ in range(3)]
     kept = [cachewrap.prewarm(client, keep_alive=True, **MESSAGES.request(SYSTEM, ())) for client in clients]
     for pings in range(1, 4):

@@ -14,7 +14,7 @@ from pathlib import Path
 from cachewrap._cli.console import fail, printable
 from cachewrap._cli.report.page import page
 from cachewrap._cli.report.summary import Summary
-from cachewrap._stats import log as _log
+from cachewrap._stats import log
 
 _TOP = 10
 _BAR = 30
@@ -38,7 +38,7 @@ def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top
             show(summary.report(top or _TOP))
     except OSError as error:
         return fail(f"{error.filename or 'output'}: {error.strerror}")
-    except _log.LogError as error:
+    except log.LogError as error:
         return fail(error)
     return 0
 
@@ -48,7 +48,7 @@ def _summarize(logs: Sequence[str]) -> Summary:
     paths = dict.fromkeys(logs)  # Overlapping globs name a file twice.
     with _progress(sum(map(os.path.getsize, paths))) as advance, _no_collections():
         for path in paths:
-            for record in _log.read(path, advance):
+            for record in log.read(path, advance):
                 summary.add(record)
     return summary
 
@@ -88,4 +88,4 @@ def _is_log(path: str) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return _log.LINE_START.encode() in file.read(100)
+        return log.LINE_START.encode() in file.read(100)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from xml.etree.ElementTree import Element
 
-from cachewrap._cli.report import words as _words
+from cachewrap._cli.report import words
 from cachewrap._cli.report.html import tag
 from cachewrap._cli.report.summary import Data
 
@@ -17,14 +17,14 @@ def tokens_chart(timeline: list[Data]) -> Element:
     top = _ceiling(max((bucket["input_tokens"] or 0) / max(bucket["calls"], 1) for bucket in timeline))
     bars = []
     for x, bucket in enumerate(timeline):
-        sizes = {kind: bucket[key] or 0 for kind, key in _words.KINDS.items()}
+        sizes = {kind: bucket[key] or 0 for kind, key in words.KINDS.items()}
         sizes["unreported"] = (bucket["input_tokens"] or 0) - sum(sizes.values())
         heights = {kind: size / max(bucket["calls"], 1) / top for kind, size in sizes.items() if size > 0}
         parts = [
             tag(f"rect.{kind}", x=x + 0.1, y=f"{1 - reach:.4f}", width=0.8, height=f"{height:.4f}")
             for (kind, height), reach in zip(heights.items(), accumulate(heights.values()), strict=True)
         ]
-        tip = f"{_words.moment(bucket['start'])}, {_words.count(bucket['calls'], 'call')}\n{_words.tokens(bucket)}"
+        tip = f"{words.moment(bucket['start'])}, {words.count(bucket['calls'], 'call')}\n{words.tokens(bucket)}"
         bars.append(tag("g.bar", tag("title", tip), *parts))
     return _plot("Input tokens per call over time", timeline, top, "{:,.10g}".format, bars)
 
@@ -77,7 +77,7 @@ def prompt_map(prompt: Data) -> Element:
 def _plot(title: str, timeline: list[Data], top: float, label: Callable[[float], str], marks: list[Element]) -> Element:
     """Axes around marks that are drawn one unit wide for each bucket and one unit tall in all."""
     ticks = [tag("span", label(top * quarter / 4)) for quarter in range(4, -1, -1)]
-    times = [tag("span", _words.moment(timeline[at]["start"])) for at in (0, len(timeline) // 2, -1)]
+    times = [tag("span", words.moment(timeline[at]["start"])) for at in (0, len(timeline) // 2, -1)]
     picture = tag(
         "svg", *marks, viewBox=f"0 0 {len(timeline)} 1", preserveAspectRatio="none", role="img", aria_label=title
     )

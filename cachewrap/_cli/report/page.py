@@ -7,8 +7,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from cachewrap._cli.console import printable
-from cachewrap._cli.report import charts as _charts
-from cachewrap._cli.report import words as _words
+from cachewrap._cli.report import charts, words
 from cachewrap._cli.report.html import tag
 from cachewrap._cli.report.summary import Data
 
@@ -24,16 +23,16 @@ def page(report: Data) -> str:
     )
     body = tag(
         "body",
-        tag("header", tag("h1", "cachewrap report"), tag("p", _words.period(report))),
+        tag("header", tag("h1", "cachewrap report"), tag("p", words.period(report))),
         tag(
             "dl.headline",
-            *(tag("div", tag("dt", title), _figure("dd", value)) for title, value in _words.headline(report)),
+            *(tag("div", tag("dt", title), _figure("dd", value)) for title, value in words.headline(report)),
         ),
         tag("div.pair", *_history(report)),
         *_causes(report),
         *_maps(report),
-        *(tag("section.table", _table(headings, rows)) for headings, *rows in _words.tables(report)),
-        tag("footer", *(tag("p", note) for note in _words.notes(report))),
+        *(tag("section.table", _table(headings, rows)) for headings, *rows in words.tables(report)),
+        tag("footer", *(tag("p", note) for note in words.notes(report))),
     )
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
 
@@ -60,7 +59,7 @@ def _history(report: Data) -> Iterator[Element]:
     yield _section(
         "Input tokens per call",
         f"Each bar is {bar}. Idle time is left out.",
-        _charts.tokens_chart(timeline),
+        charts.tokens_chart(timeline),
         _legend(read="read", written="written", uncached="uncached", **unreported),
     )
     if total["cost"] is None:
@@ -69,7 +68,7 @@ def _history(report: Data) -> Iterator[Element]:
         yield _section(
             "Cost against no caching",
             "Running total of the priced calls.",
-            _charts.cost_chart(timeline),
+            charts.cost_chart(timeline),
             _legend(paid="cost", plain="with no caching"),
         )
 
@@ -86,7 +85,7 @@ def _causes(report: Data) -> Iterator[Element]:
             tag("div.lost", _figure("b", cause.cost), tag("small", cause.size)),
             tag("div", tag("h3", cause.title), tag("p.caption", cause.detail), tag("p.fix", cause.fix)),
         )
-        for cause in _words.causes(report)
+        for cause in words.causes(report)
     ]
     if items:
         yield _section("Why calls missed", "Ranked by dollars paid above the read price.", tag("ol.causes", *items))
@@ -103,9 +102,9 @@ def _maps(report: Data) -> Iterator[Element]:
 
 
 def _map(route: Data, prompt: Data, detail: str | None, model: str | None, step: str | None) -> Element:
-    title = " · ".join(_words.name(label) for label in (step, model, route["name"]) if label is not None)
-    facts = f"{prompt['end']:,} tokens, {prompt['stable_end']:,} stable · hit rate {_words.figure(route, 'hit_rate')}"
-    figure = tag("figure", tag("figcaption", tag("h3", title), tag("small", facts)), _charts.prompt_map(prompt))
+    title = " · ".join(words.name(label) for label in (step, model, route["name"]) if label is not None)
+    facts = f"{prompt['end']:,} tokens, {prompt['stable_end']:,} stable · hit rate {words.figure(route, 'hit_rate')}"
+    figure = tag("figure", tag("figcaption", tag("h3", title), tag("small", facts)), charts.prompt_map(prompt))
     if detail:
         figure.append(tag("p.negative", f"Breaks at about token {prompt['broke_at']:,}: {printable(detail)}"))
     return figure

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cachewrap._cli.report.sums import UNKNOWN, Groups, Row, Timeline
-from cachewrap._stats.log import Record
+from cachewrap._stats.log import Line
 
 Data = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Summary:
         self.timeline = Timeline()
         self.skipped = 0
 
-    def add(self, record: Record | None) -> None:
+    def add(self, record: Line | None) -> None:
         if record is None:
             self.skipped += 1
             return
@@ -50,7 +50,7 @@ class Summary:
             example = (prompt, broke and broke["detail"], record.get("model"), record.get("step"))
             self.groups["route"].offer(record.get("route"), weight, example)
 
-    def _add_miss(self, miss: Record, record: Record) -> None:
+    def _add_miss(self, miss: Line, record: Line) -> None:
         reason, cost = miss["reason"], miss.get("cost", None if miss["tokens"] else 0.0)  # No tokens lost, no dollars.
         loss = (UNKNOWN if cost is None else cost, miss["tokens"], 1, int(cost is None))
         cause = (reason, miss.get("place"), miss["fix"]) if reason in _PLACED else reason
@@ -82,7 +82,7 @@ def _table(groups: Groups, rows: list[Data], others: object) -> Data:
     return {"rows": rows, "others": others or None, "exact": not groups.dropped}
 
 
-def _row(record: Record) -> Row:
+def _row(record: Line) -> Row:
     values = [UNKNOWN if value is None else value for value in map(record.get, _SUMMED)]
     cost, prompt, _, read, written, _, _, _, _, calls, failed = values
     # The ratios' terms. Reads by keep-alive pings help nobody, and a counter that was not reported is not a miss.

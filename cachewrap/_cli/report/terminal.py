@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from cachewrap._cli.report import words as _words
+from cachewrap._cli.report import words
 from cachewrap._cli.report.summary import Data
 
 _NAME_WIDTH = 18
@@ -20,17 +20,17 @@ def show(report: Data) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every name fits a Windows pipe's encoding.
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(Text.assemble(("cachewrap report", "bold"), ": ", _words.period(report)), end="\n\n")
+    console.print(Text.assemble(("cachewrap report", "bold"), ": ", words.period(report)), end="\n\n")
     console.print(
-        Text("   ").join(Text.assemble(f"{title} ", _figure(value, "bold")) for title, value in _words.headline(report))
+        Text("   ").join(Text.assemble(f"{title} ", _figure(value, "bold")) for title, value in words.headline(report))
     )
-    console.print(_words.tokens(report["total"]), style="dim")
-    for headings, *rows in _words.tables(report):
+    console.print(words.tokens(report["total"]), style="dim")
+    for headings, *rows in words.tables(report):
         console.print("", _table(headings, rows, console.width), crop=False)
-    if causes := list(_words.causes(report)):
+    if causes := list(words.causes(report)):
         console.print("\nWhy calls missed, by dollars lost", style="bold")
         console.print(_causes(causes))
-    console.print("", *_words.notes(report), sep="\n", style="dim")
+    console.print("", *words.notes(report), sep="\n", style="dim")
 
 
 def _figure(text: str, style: str = "") -> Text:
@@ -51,7 +51,7 @@ def _table(headings: list[str], rows: list[list[str]], room: int) -> Table:
     return table
 
 
-def _causes(causes: list[_words.Cause]) -> Table:
+def _causes(causes: list[words.Cause]) -> Table:
     table = Table.grid(Column(justify="right", style="bold", no_wrap=True), Column(overflow="fold"), padding=(1, 2))
     for cause in causes:
         title = Text.assemble((cause.title, "bold"), f" ({cause.size})")

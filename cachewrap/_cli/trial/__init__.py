@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from cachewrap._base.rule_table import rules_for
-from cachewrap._base.rules import Rules
+from cachewrap._base.data import Json
+from cachewrap._base.rules import Rules, rules_for
 from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.options import environment_mode
 from cachewrap._call.steps import step
 from cachewrap._cli.trial.sdks import SDKS, Sdk
-from cachewrap._core.prompt.editor import Json
 from cachewrap._stats.attach import stats
 from cachewrap._wrap import wrap
 from cachewrap.testing import FakeProvider

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from itertools import cycle
 from typing import Any, Literal
 
-from cachewrap._core.prompt.editor import Json
+from cachewrap._base.data import Json
 
 OUTPUT_CAP = 16
 """The least that every API accepts. Replies are never used."""

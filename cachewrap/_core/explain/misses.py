@@ -1,18 +1,19 @@
 """Says why a call read less than it could have. The provider's counters decide whether it did; digests say where."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from cachewrap._base.stats import Miss, Reason
+from cachewrap._base.data import common_length
+from cachewrap._base.stats import Miss, PromptMap, Reason
+from cachewrap._base.usage import Usage
 from cachewrap._core.explain.evidence import differs_only_in_order, fingerprint, line_digests, lines_of
 from cachewrap._core.layout.movable import Movable
-from cachewrap._core.plan.match import Trail, shared
-from cachewrap._core.plan.memory import Visit
-from cachewrap._core.plan.planner import Plan
-from cachewrap._core.prompt.blocks import common_length
-from cachewrap._core.prompt.draft import Draft
-from cachewrap._core.prompt.editor import SYSTEM, TOOLS, Usage
+from cachewrap._core.plan.match import common_prefix
+from cachewrap._core.plan.memory import PastRequest
+from cachewrap._core.plan.rates import Kind
+from cachewrap._core.prompt.editor import SYSTEM, TOOLS
+from cachewrap._core.stages import Planned
 
 NOTICEABLE = 200
 """Fewer lost tokens than this, or than a twentieth of what could have been read, are not a miss."""
@@ -27,7 +28,7 @@ FIXES: dict[Reason, str] = {
     "key_order": "Store the history and tools in a form that keeps the order of JSON keys.",
     "history_trimmed": "Trim rarely and in large steps, so that the start stays the same for many turns.",
     "setting_changed": "Keep that setting the same for the whole conversation.",
-    "beyond_lookback": "Mark the end of the previous request too, or leave cachewrap a free marker slot.",
+    "beyond_lookback": "Mark the end of the previous request too, or leave cachewrap a free breakpoint slot.",
     "too_early": "Raise hold, or call cachewrap.prewarm before the burst.",
     "route_switched": "Keep a conversation on one model, key and endpoint.",
     "unsupported": "If this model does cache, name what is behind it with model= or provider=.",
@@ -62,80 +63,103 @@ def with_diagnosis(found: Miss, verdict: str) -> Miss:
     return replace(found, detail=f"{found.detail}; the provider reports {verdict}") if reason else found
 
 
-class Explainer:
-    def __init__(
-        self, given: Draft, trail: Trail, plan: Plan, visit: Visit, usage: Usage, moved: Sequence[Movable]
-    ) -> None:
-        self.moved = moved
-        self.given, self.trail, self.plan, self.visit, self.usage = given, trail, plan, visit, usage
-        self.prompt, self.rules = trail.prompt, trail.prompt.rules
-        self.read, self.per_byte = usage.read or 0, (usage.total or 0) / (self.prompt.sizes[-1] or 1)
+class Explanation(NamedTuple):
+    miss: Miss | None
+    broke_at: int | None
+    """The position of the change that cost the cache."""
+
+
+def explain(planned: Planned, usage: Usage, sent: float) -> Explanation:
+    explainer = _Explainer(planned, usage)
+    return Explanation(explainer.explain(sent), explainer.broke_at)
+
+
+def prompt_map(planned: Planned, usage: Usage, broke_at: int | None) -> PromptMap:
+    prompt, plan = planned.prompt, planned.plan
+    scale = usage.total / prompt.end if usage.total else planned.tokens_per_byte
+    breakpoints = {*plan.breakpoints, *dict(prompt.breakpoints), prompt.end * plan.implicit} - {0}
+    return PromptMap(
+        tools_end=round(prompt.tools_end * scale),
+        system_end=round(prompt.head_end * scale),
+        end=round(prompt.end * scale),
+        stable_end=round(max(planned.match.end, broke_at or 0) * scale),
+        breakpoints=tuple(sorted([round(position * scale) for position in breakpoints])),
+        broke_at=None if broke_at is None else round(broke_at * scale),
+    )
+
+
+class _Explainer:
+    def __init__(self, planned: Planned, usage: Usage) -> None:
+        self.planned, self.usage, self.given, self.match = planned, usage, planned.given.draft, planned.match
+        self.prompt, self.rules, self.past = planned.prompt, planned.prompt.rules, planned.past
+        self.read, self.per_byte = usage.read or 0, (usage.total or 0) / self.prompt.end
         self.broke_at: int | None = None
 
-    def explain(self, twin: Visit | None, recent: list[Visit], sent: float, has_hit: bool) -> Miss | None:
-        """`twin` ended as this request does, and `recent` came last on its route and at its endpoint."""
-        prompt, trail, rules, usage = self.prompt, self.trail, self.rules, self.usage
-        if not usage.total or (self.read and trail.situation == "grows" and not self._lost(trail.match)):
+    def explain(self, sent: float) -> Miss | None:
+        prompt, match, rules, usage = self.prompt, self.match, self.rules, self.usage
+        if not usage.total or (self.read and match.situation == Kind.APPENDED and not self._lost(match.end)):
             return None
         untouched = not self.read and not usage.written
-        if untouched and (rules.caching == "none" or (rules.caching == "unknown" and not has_hit)):
+        if untouched and (
+            rules.caching == "none" or (rules.caching == "unknown" and not self.planned.traffic.endpoint.has_hit)
+        ):
             return miss("unsupported", "no prompt cache is known for this model at this endpoint")
         if untouched and rules.caches and usage.total < rules.minimum:
             return miss("below_minimum", f"{usage.total:,} tokens is under this model's minimum of {rules.minimum:,}")
 
-        for earlier, position in self._comparisons(twin, recent):
-            is_costly = (prompt.sizes[position] - prompt.sizes[trail.match]) * self.per_byte >= NOTICEABLE
+        for earlier, position in self._comparisons():
+            is_costly = (position - match.end) * self.per_byte >= NOTICEABLE
             if is_costly and (tokens := self._lost(position)) and (found := self._change(earlier, tokens)):
                 return found
-        if tokens := self._lost(trail.match):
+        if tokens := self._lost(match.end):
             return self._unchanged(tokens, sent)
         if self.read:
             return None
-        if untouched and rules.caches and trail.match and trail.match >= prompt.head_end:
-            size = round(prompt.sizes[trail.match] * self.per_byte)
+        if untouched and rules.caches and match.end and match.end >= prompt.head_end:
+            size = round(match.end * self.per_byte)
             return miss("below_minimum", f"about {size:,} shared tokens is under the minimum of {rules.minimum:,}")
-        if trail.situation == "strays":
+        if match.situation == Kind.ELSEWHERE:
             return miss("unknown", "this conversation's earlier requests did not pass through here")
         return miss("first_use", "first use of this prefix")
 
     def _lost(self, position: int) -> float:
         """The tokens up to a position that were not read, if they are enough to count."""
-        tokens = self.prompt.sizes[position] * self.per_byte
+        tokens = position * self.per_byte
         lost = tokens - self.read
         return lost if tokens >= self.rules.minimum and lost >= max(NOTICEABLE, tokens / 20) else 0
 
-    def _comparisons(self, twin: Visit | None, recent: list[Visit]) -> list[tuple[Visit, int]]:
+    def _comparisons(self) -> list[tuple[PastRequest, int]]:
         """Earlier requests that this one should have shared a prefix with, and how long a prefix."""
-        prompt = self.prompt
-        if self.trail.previous:
-            return [(self.trail.previous, prompt.reply_start)]
-        pairs = [(visit, prompt.head_end) for visit in recent]
-        if twin and self._repeats(twin):
-            pairs.insert(0, (twin, prompt.end))
-        return [(visit, stop) for visit, stop in pairs if visit.kind == self.visit.kind or self._has_like_head(visit)]
+        prompt, same_tail = self.prompt, self.planned.same_tail
+        if self.match.previous:
+            return [(self.match.previous, prompt.reply_start)]
+        pairs = [(past, prompt.head_end) for past in self.planned.recent]
+        if same_tail and self._repeats(same_tail):
+            pairs.insert(0, (same_tail, prompt.end))
+        return [(past, stop) for past, stop in pairs if past.route == self.past.route or self._has_like_head(past)]
 
-    def _repeats(self, twin: Visit) -> bool:
+    def _repeats(self, other: PastRequest) -> bool:
         """The same turns behind another head, setting or route, rather than one question about another document."""
         prompt = self.prompt
-        if twin.sizes[-1] - twin.sizes[twin.head_end] != prompt.sizes[-1] - prompt.sizes[prompt.head_end]:
+        if other.end - other.head_end != prompt.end - prompt.head_end:
             return False
-        is_elsewhere = twin.endpoint != self.visit.endpoint or twin.settings != prompt.settings
-        return is_elsewhere or shared(prompt, twin) < prompt.head_end
+        is_elsewhere = other.endpoint != self.past.endpoint or other.settings != prompt.settings
+        return is_elsewhere or common_prefix(prompt, other) < prompt.head_end
 
-    def _has_like_head(self, earlier: Visit) -> bool:
-        def lines(visit: Visit) -> set[int]:
-            marks = (visit.fingerprints.get(at, b"") for at in range(1, visit.head_end + 1))
+    def _has_like_head(self, earlier: PastRequest) -> bool:
+        def lines(past: PastRequest) -> set[int]:
+            marks = (past.fingerprints.get(at, b"") for at in range(1, past.ends.index(past.head_end) + 1))
             return {line for mark in marks for line in line_digests(mark)}
 
-        ours, theirs = lines(self.visit), lines(earlier)
-        return len(ours & theirs) > max(len(ours ^ theirs), 1)
+        ours, theirs = lines(self.past), lines(earlier)
+        return len(ours & theirs) > len(ours ^ theirs)
 
-    def _change(self, earlier: Visit, tokens: float) -> Miss | None:
-        prompt, visit = self.prompt, self.visit
-        if earlier.endpoint != visit.endpoint:
-            what = "model" if earlier.model != visit.model else "API key or endpoint"
+    def _change(self, earlier: PastRequest, tokens: float) -> Miss | None:
+        prompt, past = self.prompt, self.past
+        if earlier.endpoint != past.endpoint:
+            what = "model" if earlier.model != past.model else "API key or endpoint"
             return miss("route_switched", f"the {what} differs from the previous request's", tokens, what)
-        common = shared(prompt, earlier)
+        common = common_prefix(prompt, earlier)
         if common >= min(earlier.end, prompt.end):
             return None
         self.broke_at = common
@@ -144,38 +168,44 @@ class Explainer:
             if earlier.settings.get(name) != prompt.settings.get(name) and starts[section] <= common:
                 return miss("setting_changed", f"{name} changed", tokens, name)
 
-        position = common + 1
+        position = prompt.count(common) + 1
         ours, theirs = fingerprint(prompt, position), earlier.fingerprints.get(position, b"")
         line = common_length(line_digests(ours), line_digests(theirs))
-        if position <= max(prompt.tools_end, earlier.tools_end):
-            reason, place, what = self._tools_change(ours * prompt.tools_end, theirs * earlier.tools_end, line)
-        elif position <= prompt.head_end and (span := self._changed_span(earlier)):
+        if position == 1 and (prompt.tools_end or earlier.tools_end):
+            reason, place, what = self._tools_change(
+                ours * bool(prompt.tools_end), theirs * bool(earlier.tools_end), line
+            )
+        elif common < prompt.head_end and (span := self._changed_span(earlier)):
             return self._line_change(span, position, tokens)
         else:
             position, line = self._across_cuts(position, line, theirs)
-            self.broke_at = position - 1
+            self.broke_at = prompt.ends[position - 1]
             reason, place, what = self._text_change(earlier, position, ours, theirs, line)
         found = miss(reason, f"{place} {what}", tokens, place)
-        return found if visit.texts is None else self._with_text(found, earlier, position, line)
+        return found if past.texts is None else self._with_text(found, earlier, position, line)
 
-    def _changed_span(self, earlier: Visit) -> Movable | None:
+    def _changed_span(self, earlier: PastRequest) -> Movable | None:
         """The first line that was to move and that differs from the earlier request's."""
+        layout = self.planned.arranged.layout
         if self.prompt.draft.rows is not self.given.rows:
             return None
-        return next((one for one in self.moved if earlier.values.get(one.key, one.value) != one.value), None)
+        return next(
+            (one for one in (*layout.to_end, *layout.late) if earlier.turn.values.get(one.key, one.value) != one.value),
+            None,
+        )
 
     def _line_change(self, span: Movable, position: int, tokens: float) -> Miss:
         place = span.place(self.given)
         fix = "cachewrap has seen that and now moves it, so later calls will hit."
-        if position == self.prompt.head_end and self.trail.situation == "sticks":
+        if self.prompt.ends[position] == self.prompt.head_end and self.match.situation == Kind.STUCK:
             fix = 'Here it can only go to the end of the system prompt; reorder="anywhere" lets it follow the history.'
         return replace(miss("system_changed", f"{place} changed", tokens, place), fix=fix)
 
     def _across_cuts(self, position: int, line: int, theirs: bytes) -> tuple[int, int]:
         """If a text has just been cut and the earlier one was not, finds the piece and the line that differ."""
         prompt, before = self.prompt, line_digests(theirs)
-        row = prompt.row_of(position)
-        while row in prompt.draft.edited and position < prompt.starts[row + 1]:
+        row = prompt.locate(prompt.ends[position])[0]
+        while row in prompt.draft.edited and position < prompt.firsts[row + 1]:
             piece = line_digests(fingerprint(prompt, position))[:-1]  # its last line is empty, and goes on in the next
             if not piece or before[: len(piece)] != piece:
                 break
@@ -186,7 +216,7 @@ class Explainer:
     def _tools_change(self, ours: bytes, theirs: bytes, index: int) -> tuple[Reason, str, str]:
         sent, now, before = self.prompt.draft.parts(TOOLS), line_digests(ours), line_digests(theirs)
         index = self.given.parts(TOOLS).index(sent[index]) if index < len(sent) else index
-        place = self.given.dialect.place(TOOLS, index if now and before else None)
+        place = self.given.editor.place(TOOLS, index if now and before else None)
         if sorted(now) == sorted(before):
             return "tools_changed", place, "is in another place in the list"
         if differs_only_in_order(ours, theirs):
@@ -195,24 +225,25 @@ class Explainer:
         return "tools_changed", place, "was added" if added > 0 else "was removed" if added else "changed"
 
     def _text_change(
-        self, earlier: Visit, position: int, ours: bytes, theirs: bytes, line: int
+        self, earlier: PastRequest, position: int, ours: bytes, theirs: bytes, line: int
     ) -> tuple[Reason, str, str]:
         prompt = self.prompt
-        if prompt.head_end < position <= earlier.head_end:
-            return "system_changed", self.given.dialect.place(SYSTEM, None), "was shortened"
+        head, earlier_head = prompt.count(prompt.head_end), earlier.ends.index(earlier.head_end)
+        if head < position <= earlier_head:
+            return "system_changed", self.given.editor.place(SYSTEM, None), "was shortened"
         if differs_only_in_order(ours, theirs):
             return "key_order", self._place(position, None), "has its JSON keys in another order"
-        turns_before, turns_now = earlier.end - earlier.head_end, prompt.reply_start - prompt.head_end
-        if position > prompt.head_end and self.trail.previous and turns_before > turns_now:
+        turns_before, turns_now = len(earlier.ends) - 1 - earlier_head, prompt.count(prompt.reply_start) - head
+        if position > head and self.match.previous and turns_before > turns_now:
             return "history_trimmed", self._place(position, None), "no longer follows the same history"
         has_lines = bool(theirs) and max(len(line_digests(ours)), len(line_digests(theirs))) > 1
         place = self._place(position, line if has_lines else None)
-        return "system_changed" if position <= prompt.head_end else "message_changed", place, "changed"
+        return "system_changed" if position <= head else "message_changed", place, "changed"
 
     def _place(self, position: int, line: int | None) -> str:
         """In terms of the request as the caller wrote it, before anything was moved or cut."""
         prompt, given = self.prompt, self.given
-        row, part, _ = prompt.locate(position)
+        row, part, _ = prompt.locate(prompt.ends[position])
         if row in prompt.draft.edited or prompt.draft.rows is not given.rows:
             lines = [text.decode(errors="replace") for text in lines_of(prompt, position)]
             wanted = next((text for text in lines[line or 0 :] if text.strip()), lines[0])
@@ -223,9 +254,9 @@ class Explainer:
                     break
         content = given.contents[row]
         is_whole = isinstance(content, str) or not content or content[0] is given.rows[row]
-        return given.dialect.place(row, None if is_whole else part) + ("" if line is None else f", line {line + 1}")
+        return given.editor.place(row, None if is_whole else part) + ("" if line is None else f", line {line + 1}")
 
-    def _with_text(self, found: Miss, earlier: Visit, position: int, line: int) -> Miss:
+    def _with_text(self, found: Miss, earlier: PastRequest, position: int, line: int) -> Miss:
         both = ((earlier.texts or {}).get(position, b"").split(b"\n"), lines_of(self.prompt, position))
         before, after = (b"".join(lines[line : line + 1]).decode(errors="ignore") for lines in both)
         same = common_length(before, after)
@@ -237,18 +268,18 @@ class Explainer:
         return replace(found, text=text)
 
     def _unchanged(self, tokens: float, sent: float) -> Miss:
-        trail, plan, rules = self.trail, self.plan, self.rules
+        match, plan, rules = self.match, self.planned.plan, self.rules
         if plan.read and self._lost(plan.read):
-            writer = trail.last_sender(plan.read)
+            writer = match.last_sender(plan.read)
             if writer.ready is None or writer.ready > sent:
                 return miss("too_early", "sent before the first write of this prefix was readable", tokens)
             return miss("provider_miss", "the provider missed a prefix that had not changed", tokens)
-        if trail.entries and self._lost(trail.entries[-1][0]):
-            place = self._place(trail.entries[-1][0], None)
+        if match.entries and self._lost(match.entries[-1][0]):
+            place = self._place(self.prompt.count(match.entries[-1][0]), None)
             return miss("beyond_lookback", f"the cached prefix ends at {place}, beyond the lookback", tokens, place)
-        if trail.lapsed and self._lost(trail.lapsed[-1][0]):
-            _, lifetime, expires = trail.lapsed[0]
-            idle = trail.now - expires + lifetime
+        if match.lapsed and self._lost(match.lapsed[-1][0]):
+            _, lifetime, expires = match.lapsed[0]
+            idle = self.past.time - expires + lifetime
             found = miss(
                 "expired", f"the entry expired: idle for {_duration(idle)}, kept for {rules.ttl(lifetime)}", tokens
             )
@@ -260,13 +291,13 @@ class Explainer:
             )
         if not rules.caches:
             return miss("unknown", "an unchanged prefix was not read, and this endpoint's rules are not known", tokens)
-        if rules.caching == "markers" and not self.prompt.markable_at(trail.match):
-            place = self._place(trail.match, None).partition("[")[0]
+        if rules.caching == "markers" and not self.prompt.markable_at(match.end):
+            place = self._place(self.prompt.count(match.end), None).partition("[")[0]
             fix = 'Put the shared text in an opening message, or set reorder="anywhere".'
             return replace(miss("unmarked", f"{place} cannot carry a marker", tokens, place), fix=fix)
-        if any(position <= trail.match and self._lost(position) for position in plan.writes):
+        if any(position <= match.end and self._lost(position) for position in plan.writes):
             return miss("first_use", "this prefix is shared for the first time, and has now been written", tokens)
-        return miss("unmarked", "this prefix was sent before, but no marker wrote it", tokens)
+        return miss("unmarked", "this prefix was sent before, but no breakpoint wrote it", tokens)
 
 
 def _duration(seconds: float) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from cachewrap._core.layout.learned import Sighting
+
 LONGEST_LINE = 120
 MOST_TIMES = 64
 """How many times of day are looked at in one text, so that a pasted log costs little."""
@@ -46,11 +48,6 @@ class TimeOfDay(NamedTuple):
         """The offset from UTC at which this is the present time, if there is one. AM and PM count as the same."""
         lag = (now - self.seconds - EARLIEST) % 43_200
         return int(lag // ZONE) if lag % ZONE < LATEST - EARLIEST else None
-
-
-class Sighting(NamedTuple):
-    shown: float
-    now: float
 
 
 class Clock(NamedTuple):

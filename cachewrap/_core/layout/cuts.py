@@ -1,4 +1,4 @@
-"""Finds where a long text stops being the same as in other requests, so that its stable start can carry a marker."""
+"""Finds where a long text stops being the same as in other requests, so that its stable start can be marked."""
 
 import re
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from itertools import islice, pairwise
 
 from xxhash import xxh3_64_intdigest as xxh3
 
+from cachewrap._base.data import common_length
 from cachewrap._base.rules import Rules
 from cachewrap._core.layout.choose import Cuts
-from cachewrap._core.plan.traffic import Route, remember
-from cachewrap._core.prompt.blocks import common_length, echo
+from cachewrap._core.layout.learned import LayoutStats, remember
+from cachewrap._core.prompt.blocks import tail_digest
 from cachewrap._core.prompt.draft import Draft, Text
 from cachewrap._core.prompt.editor import SYSTEM
 
@@ -28,24 +29,24 @@ def breaks(text: str) -> list[int]:
 
 
 def cuttable(draft: Draft, rules: Rules, rows: list[int]) -> list[Text]:
-    dialect = draft.dialect
+    editor = draft.editor
     return [
         (row, part, text)
         for row, part, text in draft.texts(rows)
         if len(text) > WORTH_A_CUT
-        and (rules.caching != "markers" or dialect.markable(draft.rows, row, dialect.text(text), rules))
+        and (rules.caching != "markers" or editor.markable(draft.rows, row, editor.text(text), rules))
     ]
 
 
-def rows_to_search(draft: Draft, rules: Rules, route: Route, is_follow_up: Callable[[], bool]) -> list[int]:
+def rows_to_search(draft: Draft, rules: Rules, learned: LayoutStats, is_follow_up: Callable[[], bool]) -> list[int]:
     """The rows that may hold a new stable start, and those in which one was found before.
 
     A row stays cut when later turns follow it, or the conversation would lose its own prefix.
     """
     first, last = draft.head_rows, len(draft.rows) - 1
     rows = set(range(SYSTEM, first))
-    if route.cuts:
-        rows.update(int(name.partition(":")[0]) for name in route.cuts)
+    if learned.cuts:
+        rows.update(int(name.partition(":")[0]) for name in learned.cuts)
     # The first message, and a last one that may be a question after examples.
     turns = [] if first > last else [first] if not draft.is_users_own(last) else [first, last]
     if cuttable(draft, rules, turns) and not is_follow_up():
@@ -53,27 +54,27 @@ def rows_to_search(draft: Draft, rules: Rules, route: Route, is_follow_up: Calla
     return sorted(row for row in rows if row <= min(first, last) or (row <= last and draft.is_users_own(row)))
 
 
-def find_cuts(draft: Draft, rules: Rules, route: Route, rows: list[int]) -> Cuts:
+def find_cuts(draft: Draft, rules: Rules, learned: LayoutStats, rows: list[int]) -> Cuts:
     texts = cuttable(draft, rules, rows)
-    return tuple((row, part, stop) for row, part, text in texts for stop in _stable_starts(draft, row, text, route))
+    return tuple((row, part, stop) for row, part, text in texts for stop in _stable_starts(draft, row, text, learned))
 
 
-def _stable_starts(draft: Draft, row: int, text: str, route: Route) -> list[int]:
-    context = echo(draft, 0, row)  # a shared start is no use behind turns that differ
+def _stable_starts(draft: Draft, row: int, text: str, learned: LayoutStats) -> list[int]:
+    context = tail_digest(draft, 0, row)  # a shared start is no use behind turns that differ
 
     def name(stop: int) -> str:
         return f"{row}:{xxh3(text[:stop].encode(), context)}"
 
-    stops = [stop for start, stop in route.cuts.items() if name(stop) == start and text[stop:].strip()]
+    stops = [stop for start, stop in learned.cuts.items() if name(stop) == start and text[stop:].strip()]
     key, whole = name(WORTH_A_CUT), xxh3(text.encode())
-    earlier = route.paragraphs.get(key)
+    earlier = learned.paragraphs.get(key)
     if earlier is None or earlier[0] != whole:
         offsets = breaks(text)
         digests = [xxh3(text[start:stop].encode()) for start, stop in pairwise([0, *offsets])]
         shared = common_length(digests, earlier[1:]) if earlier else 0
         if shared and (stop := offsets[shared - 1]) >= max(stops, default=0) + WORTH_A_CUT:
-            remember(route.cuts, name(stop), stop, 8)
+            remember(learned.cuts, name(stop), stop, 8)
             stops.append(stop)
         earlier = [whole, *digests]
-    remember(route.paragraphs, key, earlier, 8)
+    remember(learned.paragraphs, key, earlier, 8)
     return sorted(stops)

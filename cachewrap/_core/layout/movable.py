@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from cachewrap._base.data import digest
 from cachewrap._core.layout.clock import TimeOfDay, find_clocks, time_of_day
-from cachewrap._core.prompt.blocks import digest
 from cachewrap._core.prompt.draft import Draft
 
 
@@ -28,7 +28,7 @@ class Movable(NamedTuple):
             self.lines[-1],
         )
         lines = f"line {first + 1}" if first == last else f"lines {first + 1}-{last + 1}"
-        return f"{draft.dialect.place(self.row, part)}, {lines}"
+        return f"{draft.editor.place(self.row, part)}, {lines}"
 
 
 def find_movable(draft: Draft, patterns: Sequence[re.Pattern[str]]) -> tuple[Movable, ...]:

@@ -4,9 +4,9 @@ Such a model refuses, or silently drops, reasoning that comes back behind anothe
 the conversation to cachewrap, so one is made only where nothing can be lost.
 """
 
-from cachewrap._core.plan.memory import Visit
-from cachewrap._core.plan.traffic import Route
-from cachewrap._core.prompt.blocks import digest, last_block
+from cachewrap._base.data import digest
+from cachewrap._core.layout.learned import LayoutStats, Turn
+from cachewrap._core.prompt.blocks import last_block
 from cachewrap._core.prompt.draft import Draft
 from cachewrap._core.prompt.editor import TOOLS
 
@@ -18,31 +18,33 @@ def reply_digest(draft: Draft, reply: range) -> int:
     return digest(last_block(draft, reply[-1])[-200:]) if reply else 0
 
 
-def watch_reasoning(route: Route, draft: Draft, head: int, earlier: Visit | None) -> None:
+def watch_reasoning(learned: LayoutStats, draft: Draft, head: int, earlier: Turn | None) -> None:
     """Notes what a request shows of how its route treats reasoning. `head` is a digest of its tools and system text."""
-    if route.replays_thinking or not draft.reply:
+    if learned.replays_thinking or not draft.reply:
         return
     has_changed = earlier is not None and earlier.head != head
     if holds := draft.holds_reasoning(draft.reply):
-        route.replays_thinking = not has_changed
+        learned.replays_thinking = not has_changed
     if not earlier or earlier.reply != reply_digest(draft, draft.reply_before(draft.reply.start)):
         return  # its replies may be examples
     # Many applications drop the reasoning of finished turns, yet send it back with a tool's result.
     if draft.contents[TOOLS] and not _calls_tool(draft):
         return
     if holds:
-        route.safe_turns += 1
+        learned.safe_turns += 1
     elif earlier.reasoned:
-        route.safe_turns += ENOUGH
+        learned.safe_turns += ENOUGH
 
 
-def may_edit(route: Route, draft: Draft, head: int, earlier: Visit | None, replays: bool | None) -> bool:
+def may_edit(learned: LayoutStats, draft: Draft, head: int, earlier: Turn | None, replays: bool | None) -> bool:
     """`replays` is the caller's word, if they gave it."""
-    dialect, body = draft.dialect, draft.given
-    if replays or dialect.opens_thread(body):
+    editor, body = draft.editor, draft.given
+    if replays or editor.opens_thread(body):
         return False
     is_safe = (
-        replays is False or dialect.thinking_is_off(body) or (route.safe_turns >= ENOUGH and not route.replays_thinking)
+        replays is False
+        or editor.thinking_is_off(body)
+        or (learned.safe_turns >= ENOUGH and not learned.replays_thinking)
     )
     if not (is_safe or (earlier and earlier.edited)):
         return False
@@ -54,4 +56,4 @@ def may_edit(route: Route, draft: Draft, head: int, earlier: Visit | None, repla
 
 def _calls_tool(draft: Draft) -> bool:
     parts = (part for row in draft.reply for part in draft.parts(row))
-    return any(part.get("tool_calls") or not ("text" in part or draft.dialect.is_reasoning(part)) for part in parts)
+    return any(part.get("tool_calls") or not ("text" in part or draft.editor.is_reasoning(part)) for part in parts)

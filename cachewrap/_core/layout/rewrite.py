@@ -20,15 +20,20 @@ def move(
     given: Draft, rules: Rules, layout: Layout, patterns: Sequence[re.Pattern[str]], anywhere: bool, changes: list[str]
 ) -> Draft:
     """A copy of the draft with the layout's tools and text in their places."""
+    if layout.system_as_message and (body := given.editor.with_markable_system(given.given)) is not given.given:
+        changes.append("moved instructions into an opening developer message")
+        given = Draft(given.editor, body)
+        to_end, late = (tuple(one._replace(row=one.row + 1) for one in some) for some in (layout.to_end, layout.late))
+        layout = layout._replace(to_end=to_end, late=late)
     draft = given.fork()
     if layout.tool_order:
         _order_tools(draft, layout.tool_order)
         changes.append("put the tools in their cached order")
     if layout.moved:
         changes += _move_system_text(draft, given, rules, layout, anywhere)
-    if layout.user_text and (rows := _move_user_text(draft, patterns)):
+    if patterns and (rows := _move_user_text(draft, patterns)):
         others = f" and of {len(rows) - 1:,} earlier messages" * (len(rows) > 1)
-        changes.append(f"moved declared text to the end of {draft.dialect.place(rows[-1], None)}{others}")
+        changes.append(f"moved declared text to the end of {draft.editor.place(rows[-1], None)}{others}")
     return draft
 
 
@@ -41,13 +46,13 @@ def cut(draft: Draft, cuts: Cuts, changes: list[str]) -> None:
         parts, index = draft.parts(row), part + added[row]
         text = parts[index]["text"]
         stops = [stop for start, stop in pairwise([0, *stops]) if text[start:stop].strip()]
-        pieces = [draft.dialect.text(text[start:stop]) for start, stop in pairwise([0, *stops])]
+        pieces = [draft.editor.text(text[start:stop]) for start, stop in pairwise([0, *stops])]
         parts[index : index + 1] = [*pieces, {**parts[index], "text": text[stops[-1] :]}]
         draft.set(row, parts)
         added[row] += len(stops)
-        draft.joints += tuple((row, count) for count in range(index + 1, index + 1 + len(stops)))
+        draft.stable_ends += tuple((row, count) for count in range(index + 1, index + 1 + len(stops)))
         where = "a line end" if len(stops) == 1 else f"{len(stops)} line ends"
-        changes.append(f"cut {draft.dialect.place(row, None)} at {where}")
+        changes.append(f"cut {draft.editor.place(row, None)} at {where}")
 
 
 def _order_tools(draft: Draft, order: tuple[int, ...]) -> None:
@@ -65,7 +70,7 @@ def _move_system_text(draft: Draft, given: Draft, rules: Rules, layout: Layout, 
         if (offset := _start_if_last(given, row, runs)) is not None:
             # No late line has left this text if the offset is to hold.
             if offset and not any(one[:2] == group[0][:2] for one in layout.late):
-                draft.stable += ((row, group[0].part, offset),)
+                draft.cuts += ((row, group[0].part, offset),)
             del by_end[row]
         elif leads_on(_closing_text(given, row, [*runs, *(one[:3] for one in layout.late)])):
             del by_end[row]
@@ -76,16 +81,16 @@ def _move_system_text(draft: Draft, given: Draft, rules: Rules, layout: Layout, 
     for row, group in by_end.items():
         if found := [texts[one] for one in group if one in texts]:
             _append(draft, row, found)
-            draft.joints += ((row + 1, -1),)  # counted from the next row, since this one may yet be cut
+            draft.stable_ends += ((row + 1, -1),)  # counted from the next row, since this one may yet be cut
     by_role: dict[str, list[Movable]] = {}
     for one in layout.late:
         if one in texts:
             by_role.setdefault(draft.rows[one.row]["role"], []).append(one)
     joined = {role: "\n\n".join(texts[one] for one in group) for role, group in by_role.items()}
     if rules.late_system:
-        draft.late = tuple({"role": role, draft.dialect.content: text} for role, text in joined.items())
+        draft.late = tuple({"role": role, draft.editor.content: text} for role, text in joined.items())
     elif joined:
-        draft.rider = draft.dialect.text("\n\n".join(["", *joined.values()]))
+        draft.late_part = draft.editor.text("\n\n".join(["", *joined.values()]))
 
     late = "after the history" if rules.late_system else "to the end of the last user turn"
     changes = [
@@ -128,7 +133,7 @@ def _start_if_last(draft: Draft, row: int, runs: Sequence[Lines]) -> int | None:
     """If nothing else follows the first of these runs in this row: its offset, or 0 where its part starts with it."""
     first_row, first_part, first = runs[0]
     texts = [(part, text) for _, part, text in draft.texts([row]) if part >= first_part]
-    if first_row != row or texts[-1][0] < len(draft.parts(row)) - 1 - bool(draft.dialect.text_type is None):
+    if first_row != row or texts[-1][0] < len(draft.parts(row)) - 1 - bool(draft.editor.text_type is None):
         return None
     for part, text in texts:
         if "".join(_without_lines(text, row, part, runs)[first.start if part == first_part else 0 :]).strip():
@@ -158,11 +163,11 @@ def _lift(draft: Draft, runs: Sequence[Lines]) -> dict[Lines, str]:
         rest = "\n".join(kept + lines[at:])
         if rest.strip():
             parts[part] = {**parts[part], "text": rest}
-        elif any(draft.dialect.marker in neighbour for neighbour in parts[part : part + 2]):
-            continue  # the caller's marker might lose its block
+        elif any(draft.editor.breakpoint_field in neighbour for neighbour in parts[part : part + 2]):
+            continue  # the caller's breakpoint might lose its block
         else:
             del parts[part]
-            draft.stable = ()  # the parts have been renumbered
+            draft.cuts = ()  # the parts have been renumbered
         draft.set(row, parts)
         lifted |= {(row, part, run): "\n".join(lines[run.start : run.stop]) for run in own}
     return lifted
@@ -170,4 +175,4 @@ def _lift(draft: Draft, runs: Sequence[Lines]) -> dict[Lines, str]:
 
 def _append(draft: Draft, row: int, texts: list[str]) -> None:
     parts = draft.parts(row)
-    draft.set(row, [*parts, draft.dialect.text("\n\n".join(["", *texts] if parts else texts))])
+    draft.set(row, [*parts, draft.editor.text("\n\n".join(["", *texts] if parts else texts))])

@@ -1,62 +1,46 @@
-"""Counts what each request says about the traffic: what it sends, and what it brings back from earlier requests.
-
-A stretch's class is a label such as `opens/0:7`: the request's situation, the blocks from its end, and after the colon
-its size. Odds are kept for the endpoint without the size, and for the route with it.
-"""
+"""Counts what each request says about the traffic: what it sends, and what it brings back from earlier requests."""
 
 from functools import cache
-from typing import NamedTuple
 
 from cachewrap._base.rules import Rules
-from cachewrap._core.plan import rates as odds
-from cachewrap._core.plan.memory import Stretch, Visit
-from cachewrap._core.plan.traffic import Endpoint, Route, route_key
+from cachewrap._core.plan.match import PrefixMatch, Sender
+from cachewrap._core.plan.memory import Segment
+from cachewrap._core.plan.rates import Kind, Label, ReuseRate
+from cachewrap._core.plan.traffic import Traffic
 
-ENDPOINT_MEMORY, ROUTE_MEMORY = 400.0, 100.0
-"""How many outcomes each level remembers."""
+
+def observe(traffic: Traffic, rules: Rules, match: PrefixMatch, segments: list[Segment], now: float) -> None:
+    for sender in match.senders:
+        # A history that came from elsewhere was kept warm there, so the time since we last saw it is not a pause.
+        count_return(traffic, rules, sender, now, is_timed=match.situation != Kind.ELSEWHERE)
+    if match.situation != Kind.OPENING:
+        elsewhere = traffic.route.elsewhere
+        elsewhere.share += ((match.situation == Kind.ELSEWHERE) - elsewhere.share) / 10
+    for segment in segments:
+        for stats, label in zip(traffic, levels(segment.label), strict=True):
+            rate = stats.rates.get(label) or stats.rates.setdefault(label, ReuseRate(now))
+            rate.count_sent(now, stats.memory)
+
+
+def count_return(traffic: Traffic, rules: Rules, sender: Sender, now: float, is_timed: bool = True) -> None:
+    past, start, stop = sender
+    gap = max(now - past.time, 0.0)
+    is_late = gap > rules.default_lifetime
+    if is_late and gap > max(*rules.choices("auto"), *(entry.lifetime for entry in past.entries), 0):
+        return  # no entry would have lasted
+    for level, stats in enumerate(traffic if past.route == traffic.route.key else traffic[:1]):
+        begin = 0
+        for end, _, label in past.segments:
+            if (overlap := min(end, stop) - max(begin, start)) > 0 and (rate := stats.rates.get(levels(label)[level])):
+                rate.count_returned(overlap / (end - begin), now, gap)
+            begin = end
+        if is_timed and start < past.head_end:
+            stats.head_pauses.count(gap, is_late, stats.memory)
+        if is_timed and stop > past.head_end:
+            stats.turn_pauses.count(gap, is_late, stats.memory)
 
 
 @cache
-def general(label: str) -> str:
-    return label.partition(":")[0]
-
-
-class Lesson(NamedTuple):
-    route: Route
-    rules: Rules
-    now: float
-    situation: str
-    stretches: list[Stretch]
-    visitors: list[tuple[Visit, int, int]]
-
-
-def note(endpoint: Endpoint, lesson: Lesson) -> None:
-    route, labels = lesson.route, [label for _, _, label in lesson.stretches]
-    for visitor in lesson.visitors:
-        _credit(endpoint, lesson, *visitor)
-    if lesson.situation != "opens":
-        route.unseen += ((lesson.situation == "strays") - route.unseen) / 10
-    odds.sent(endpoint.returns, map(general, labels), lesson.now, ENDPOINT_MEMORY)
-    odds.sent(route.returns, labels, lesson.now, ROUTE_MEMORY)
-
-
-def _credit(endpoint: Endpoint, lesson: Lesson, visit: Visit, start: int, stop: int) -> None:
-    now, rules, sizes = lesson.now, lesson.rules, visit.sizes
-    gap = max(now - visit.time, 0.0)
-    late = gap > rules.default_lifetime
-    if late and gap > max(*rules.choices("auto"), *(lifetime for _, lifetime, _ in visit.entries), 0):
-        return  # as good as never
-    shares, begin = [], 0
-    for end, _, label in visit.stretches:
-        if (overlap := sizes[min(end, stop)] - sizes[max(begin, start)]) > 0:
-            shares.append((label, overlap / (sizes[end] - sizes[begin])))
-        begin = end
-    route = lesson.route if route_key(visit.endpoint, visit.kind) == lesson.route.key else None
-    odds.returned(endpoint.returns, [(general(label), share) for label, share in shares], now, gap)
-    if route:
-        odds.returned(route.returns, shares, now, gap)
-    if lesson.situation != "strays":  # whose history was kept warm elsewhere, so that its gap is no pause
-        for section in ["head"] * (start < visit.head_end) + ["turns"] * (stop > visit.head_end):
-            odds.paused(endpoint.pauses, section, gap, late, ENDPOINT_MEMORY)
-            if route:
-                odds.paused(route.pauses, section, gap, late, ROUTE_MEMORY)
+def levels(label: Label) -> tuple[Label, Label]:
+    """A label as the endpoint counts it, and as the route does: sizes mean something only within one application."""
+    return label._replace(size=0), label

@@ -1,117 +1,121 @@
-"""Keeps what was learned within a fixed size, forgetting what was used longest ago."""
+"""Keeps past requests and traffic stats within a fixed size, forgetting what was used longest ago."""
 
 from array import array
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from cachewrap._core.plan.traffic import Habits
+from cachewrap._core.layout.learned import Turn
+from cachewrap._core.plan.rates import Label
+from cachewrap._core.plan.traffic import TrafficStats
 
-Learned = TypeVar("Learned", bound=Habits)
-Entry = tuple[int, int, float]
-"""A cache entry that we believe in: its position, its lifetime and when it expires."""
-Stretch = tuple[int, int, str]
-"""A run of blocks that share their odds of coming back: where it ends, how often it has been sent, and its class."""
+Stats = TypeVar("Stats", bound=TrafficStats)
+
+
+class Entry(NamedTuple):
+    """A cache entry that we believe the provider has."""
+
+    position: int
+    lifetime: int
+    expires: float
+
+
+class Segment(NamedTuple):
+    """A part of a prompt that comes back, or not, as a whole. It starts where the one before it ends."""
+
+    end: int
+    times: int
+    """How often it has been sent, this request included."""
+    label: Label
 
 
 @dataclass(slots=True, eq=False)
-class Visit:
-    """One request, remembered without its text."""
+class PastRequest:
+    """One request, remembered without its text. Fields named as in `Prompt` mean the same."""
 
     name: int
     time: float
-    keys: "array[int]"
-    sizes: "array[int]"
-    landmarks: list[int]
-    """The keys under which this visit is found."""
     endpoint: int
-    kind: int
+    route: int
     model: int
+    index_keys: list[int]
+    """The keys under which it is found."""
+    keys: "array[int]"
+    ends: "array[int]"
     tools_end: int
     head_end: int
-    match: int
+    end: int
     settings: dict[str, int]
-    stretches: list[Stretch]
+    match: int
+    """How far it had been sent before."""
+    segments: list[Segment]
     entries: list[Entry]
-    head: int
-    """A digest of the tools and system text as the caller gave them."""
-    reply: int
-    """A digest of the last reply in the history."""
-    values: dict[str, int]
-    """A digest of each run of lines that could move, by its place."""
-    moved: int
-    edited: bool
+    turn: Turn
     affinity: int = 0
+    """The routing key that it was sent with."""
     ready: float | None = None
     """When the provider had processed the prompt."""
-    reasoned: bool = False
-    """The answer held reasoning."""
     pings: int = 0
     """The keep-alive requests that have renewed its entries."""
 
     # These stay in this process.
     response_id: str | None = None
     fingerprints: dict[int, bytes] = field(default_factory=dict)
-    new_evidence: int = 0
-    """The bytes of those fingerprints that are not shared with another visit."""
+    own_bytes: int = 0
+    """Those of the fingerprints that are not shared with another request."""
     texts: dict[int, bytes] | None = None
 
     @property
-    def end(self) -> int:
-        return len(self.keys) - 1
-
-    @property
     def weight(self) -> int:
-        listed = 100 * (len(self.stretches) + len(self.entries)) + 60 * len(self.landmarks)
-        kept = 90 * len(self.fingerprints) + self.new_evidence
-        return 700 + 12 * len(self.keys) + listed + kept + (sum(map(len, self.texts.values())) if self.texts else 0)
+        """An estimate of the bytes held."""
+        listed = 100 * (len(self.segments) + len(self.entries)) + 60 * len(self.index_keys)
+        kept = 90 * len(self.fingerprints) + self.own_bytes
+        return 900 + 12 * len(self.keys) + listed + kept + (sum(map(len, self.texts.values())) if self.texts else 0)
 
 
 class Memory:
     def __init__(self, max_bytes: int) -> None:
-        self.index: dict[int, Visit] = {}
-        """The latest visit under each landmark."""
-        self._items: OrderedDict[int, tuple[Visit | Habits, int]] = OrderedDict()
+        self.index: dict[int, PastRequest] = {}
+        """The latest request under each index key."""
+        self._items: OrderedDict[int, tuple[PastRequest | TrafficStats, int]] = OrderedDict()
         self._free = max_bytes
 
     def __contains__(self, key: int) -> bool:
         return key in self._items
 
-    def habits(self, key: int, kind: type[Learned]) -> Learned:
+    def stats(self, key: int, kind: type[Stats]) -> Stats:
         found = self._items.get(key, (None,))[0]
-        habits = found if isinstance(found, kind) else kind(key)
-        self._keep(key, habits)
-        return habits
+        self._keep(key, stats := found if isinstance(found, kind) else kind(key))
+        return stats
 
-    def add(self, visit: Visit) -> None:
-        self.index.update(dict.fromkeys(visit.landmarks, visit))
-        self._keep(visit.name, visit)
+    def add(self, past: PastRequest) -> None:
+        self.index.update(dict.fromkeys(past.index_keys, past))
+        self._keep(past.name, past)
 
-    def add_shared(self, visit: Visit) -> None:
-        """Adds another worker's visit under the landmarks where it is the latest."""
-        if isinstance(known := self._items.get(visit.name, (None,))[0], Visit):
-            if visit.pings > known.pings:
-                known.pings, known.entries = visit.pings, visit.entries
+    def add_shared(self, past: PastRequest) -> None:
+        """Adds another worker's request under the keys where it is the latest."""
+        if isinstance(known := self._items.get(past.name, (None,))[0], PastRequest):
+            if past.pings > known.pings:
+                known.pings, known.entries = past.pings, past.entries
         else:
-            newer = [key for key in visit.landmarks if key not in self.index or self.index[key].time < visit.time]
-            self.index.update(dict.fromkeys(newer, visit))
-            self._keep(visit.name, visit)
+            newer = [key for key in past.index_keys if key not in self.index or self.index[key].time < past.time]
+            self.index.update(dict.fromkeys(newer, past))
+            self._keep(past.name, past)
 
-    def alias(self, visit: Visit, landmark: int) -> None:
-        if visit.name in self._items:
-            visit.landmarks.append(landmark)
-            self.index[landmark] = visit
+    def alias(self, past: PastRequest, key: int) -> None:
+        if past.name in self._items:
+            past.index_keys.append(key)
+            self.index[key] = past
 
-    def drop(self, key: int, heir: Visit | None = None) -> None:
-        """`heir` has just been added, and has taken over most of its landmarks."""
-        item, weight = self._items.pop(key, (None, 0))
+    def drop(self, name: int) -> None:
+        item, weight = self._items.pop(name, (None, 0))
         self._free += weight
-        if isinstance(item, Visit):
-            for landmark in set(item.landmarks).difference(heir.landmarks if heir else ()):
-                if self.index.get(landmark) is item:
-                    del self.index[landmark]
+        if isinstance(item, PastRequest):
+            for key in item.index_keys:
+                if self.index.get(key) is item:
+                    del self.index[key]
 
-    def _keep(self, key: int, item: Visit | Habits) -> None:
+    def _keep(self, key: int, item: PastRequest | TrafficStats) -> None:
         weight = item.weight
         self._free += self._items.pop(key, (None, 0))[1] - weight
         self._items[key] = (item, weight)

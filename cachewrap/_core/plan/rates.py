@@ -1,77 +1,134 @@
-"""How often, and how soon, each class of prompt text comes back.
+"""How often, and how soon, each kind of prompt text comes back."""
 
-Text that has not come back yet is not text that never will. So a sighting starts as *pending* and turns into *lost*
-by degrees, as fast as returns usually arrive; a return takes it out of both. Two such clocks run side by side, one
-for quick traffic and one for slow, and are mixed by how slow the route's returns have been. Every update is O(1).
-"""
-
-from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from math import exp
+from typing import NamedTuple
 
-Table = dict[str, list[float]]
-
-QUICK, SLOW = 60.0, 900.0
-"""The typical seconds until a return within, and beyond, the shortest lifetime."""
-_AT, _RETURNED, _PENDING_QUICK, _LOST_QUICK, _PENDING_SLOW, _LOST_SLOW = range(6)
+from cachewrap._core.plan.constants import ELSEWHERE_HALF_LIFE, LIKELY, QUICK, ROUTE_MEMORY, ROUTE_STRENGTH, SLOW
 
 
-def sent(table: Table, labels: Iterable[str], now: float, memory: float) -> None:
-    """Counts sightings. About `memory` outcomes are remembered, so the odds follow a change in the traffic."""
-    for label in labels:
-        cell = table.get(label) or table.setdefault(label, [now, 0.0, 0.0, 0.0, 0.0, 0.0])
-        if not 0 <= now - cell[_AT] < 1:
-            _age(cell, now)
-        cell[_PENDING_QUICK] += 1
-        cell[_PENDING_SLOW] += 1
-        if (outcomes := cell[_RETURNED] + cell[_LOST_QUICK]) > memory * 1.1:
-            for count in (_RETURNED, _LOST_QUICK, _LOST_SLOW):
-                cell[count] *= memory / outcomes
+class Kind(StrEnum):
+    """What is known of a segment's text. The first six also say how a request relates to its conversation."""
+
+    OPENING = auto()
+    """New turns in a first request, or after the same examples."""
+    APPENDED = auto()
+    """Turns added to the whole of the previous request."""
+    ELSEWHERE = auto()
+    """Turns of a conversation whose previous request went through another worker, or has been forgotten."""
+    ADVANCING = auto()
+    """The previous request's end was replaced, but more is shared than was last time."""
+    STUCK = auto()
+    """The previous request was left at the same place as last time: something there changes on every turn."""
+    RESTARTED = auto()
+    """The previous request was left earlier than last time, or behind another setting or layout."""
+
+    DROPPED = auto()
+    """As many last blocks as the conversation dropped on this turn."""
+    STABLE = auto()
+    """New to the cache in this form, but known to be shared."""
+    FIRST_HEAD = auto()
+    CHANGED_HEAD = auto()
+    SEEN_HEAD = auto()
+    SEEN_TURNS = auto()
 
 
-def returned(table: Table, shares: Iterable[tuple[str, float]], now: float, gap: float) -> None:
-    """Counts these shares of sightings as having come back after `gap` seconds."""
-    quick, slow = exp(-gap / QUICK), exp(-gap / SLOW)
-    for label, share in shares:
-        if cell := table.get(label):
-            if not 0 <= now - cell[_AT] < 1:
-                _age(cell, now)
-            cell[_RETURNED] += share
-            cell[_PENDING_QUICK] -= share * quick
-            cell[_LOST_QUICK] -= share - share * quick
-            cell[_PENDING_SLOW] -= share * slow
-            cell[_LOST_SLOW] -= share - share * slow
+class Label(NamedTuple):
+    """A class of segments that share their chance of coming back."""
+
+    kind: Kind
+    rank: int = 0
+    """For new text, the blocks that follow it in its section, up to 2. For text seen before, how often."""
+    size: int = 0
+    """For an opening, its order of magnitude: a pasted document does not behave as a greeting does."""
 
 
-def chance(table: Table, label: str, now: float, late_share: float, prior: float, strength: float) -> float:
-    """The chance of a return, starting from a prior worth `strength` sightings."""
-    if (cell := table.get(label)) is None:
-        return prior
-    _age(cell, now)
-    lost = cell[_LOST_QUICK] + late_share * (cell[_LOST_SLOW] - cell[_LOST_QUICK])
-    return (cell[_RETURNED] + prior * strength) / (cell[_RETURNED] + lost + strength)
+@dataclass(slots=True)
+class Waiting:
+    """Text that has not come back yet. It turns from pending into lost by degrees, as fast as returns arrive."""
+
+    pending: float = 0.0
+    lost: float = 0.0
 
 
-def _age(cell: list[float], now: float) -> None:
-    elapsed, cell[_AT] = max(now - cell[_AT], 0.0), now
-    for pending, lost, typical in ((_PENDING_QUICK, _LOST_QUICK, QUICK), (_PENDING_SLOW, _LOST_SLOW, SLOW)):
-        # A return whose sighting was forgotten, or counted by another worker, may have left either below zero.
-        waiting = max(cell[pending], 0.0)
-        cell[pending] = waiting * exp(-elapsed / typical)
-        cell[lost] = max(cell[lost], 0.0) + waiting - cell[pending]
+@dataclass(slots=True)
+class ReuseRate:
+    """What became of one class of text. Waiting is counted at two speeds, mixed by how slow the route has been."""
+
+    updated: float
+    returned: float = 0.0
+    quick: Waiting = field(default_factory=Waiting)
+    slow: Waiting = field(default_factory=Waiting)
+
+    def count_sent(self, now: float, memory: float) -> None:
+        self._age(now)
+        self.quick.pending += 1
+        self.slow.pending += 1
+        if (outcomes := self.returned + self.quick.lost) > memory * 1.1:
+            keep = memory / outcomes
+            self.returned, self.quick.lost, self.slow.lost = (
+                self.returned * keep,
+                self.quick.lost * keep,
+                self.slow.lost * keep,
+            )
+
+    def count_returned(self, share: float, now: float, gap: float) -> None:
+        """This share of something sent `gap` seconds ago is neither pending nor lost after all."""
+        self._age(now)
+        self.returned += share
+        for waiting, typical in ((self.quick, QUICK), (self.slow, SLOW)):
+            waiting.pending -= (pending := share * exp(-gap / typical))
+            waiting.lost -= share - pending
+
+    def chance(self, now: float, late_share: float, prior: float, strength: float) -> float:
+        self._age(now)
+        lost = max(self.quick.lost + late_share * (self.slow.lost - self.quick.lost), 0)
+        return (self.returned + prior * strength) / (self.returned + lost + strength)
+
+    def _age(self, now: float) -> None:
+        if not (elapsed := now - self.updated):
+            return
+        self.updated = now
+        for waiting, typical in ((self.quick, QUICK), (self.slow, SLOW)):
+            # A return whose sending was forgotten, or counted by another worker, may have left either below zero.
+            before = max(waiting.pending, 0.0)
+            waiting.pending = before * exp(-max(elapsed, 0) / typical)
+            waiting.lost = max(waiting.lost, 0.0) + before - waiting.pending
 
 
-def paused(table: Table, section: str, gap: float, late: bool, memory: float) -> None:
-    """Counts how long a return took; `late` is beyond the shortest lifetime."""
-    count, lates, late_seconds = table.get(section, (0.0, 0.0, 0.0))
-    keep = 1.0 if count < memory else memory / (count + 1)
-    table[section] = [(count + 1) * keep, (lates + late) * keep, (late_seconds + gap * late) * keep]
+@dataclass(slots=True)
+class Pauses:
+    """How long returns took. One is *late* if it came after the shortest lifetime."""
+
+    returns: float = 0.0
+    late: float = 0.0
+    late_seconds: float = 0.0
+
+    def count(self, gap: float, is_late: bool, memory: float) -> None:
+        keep = min(memory / (self.returns + 1), 1.0)
+        self.returns, self.late = (self.returns + 1) * keep, (self.late + is_late) * keep
+        self.late_seconds = (self.late_seconds + gap * is_late) * keep
 
 
-def late_share(table: Table, section: str, prior: float, strength: float) -> float:
-    count, lates, _ = table.get(section, (0.0, 0.0, 0.0))
-    return (lates + prior * strength) / (count + strength)
+@dataclass(slots=True)
+class Elsewhere:
+    """Requests whose earlier turns went through other workers: how many were written, and how many read those turns."""
 
+    updated: float = 0.0
+    written: float = 0.0
+    read: float = 0.0
+    share: float = 0.0
+    """Their share of the requests that continue a conversation."""
 
-def late_gap(table: Table, section: str) -> float:
-    _, lates, late_seconds = table.get(section, (0.0, 0.0, 0.0))
-    return (late_seconds + SLOW) / (lates + 1)
+    def count(self, now: float, written: bool, read: bool) -> None:
+        keep = self._weight(now) * min(1.0, ROUTE_MEMORY / (self.written * self._weight(now) + 1))
+        self.updated, self.written, self.read = now, self.written * keep + (written or read), self.read * keep + read
+
+    def chance(self, now: float) -> float:
+        """That another worker reads what we write, as we read what they wrote."""
+        weight = self._weight(now)
+        return (self.read * weight + LIKELY * ROUTE_STRENGTH) / (self.written * weight + ROUTE_STRENGTH)
+
+    def _weight(self, now: float) -> float:
+        return float(0.5 ** (max(now - self.updated, 0) / ELSEWHERE_HALF_LIFE))

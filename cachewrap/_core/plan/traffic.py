@@ -1,71 +1,49 @@
-"""What has been learned about traffic: digests and counts only, in types that JSON can carry to a shared store."""
+"""What has been learned about the traffic of each endpoint and route: digests and counts only."""
 
-from dataclasses import dataclass, field, fields
-from typing import ClassVar, Literal, Self, TypeVar
-
-from xxhash import xxh3_64_intdigest as xxh3
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from cachewrap._base.rules import HOUR
-from cachewrap._core.plan.rates import Table
+from cachewrap._core.layout.learned import LayoutStats
+from cachewrap._core.plan.constants import ENDPOINT_MEMORY, ROUTE_MEMORY
+from cachewrap._core.plan.rates import Elsewhere, Label, Pauses, ReuseRate
 
-Value = TypeVar("Value")
 Feature = Literal["edits", "additions", "writes", "holds", "warm-ups"]
 FIRST_PAUSE = 60
-"""The seconds for which a feature is suspended. They double with each further failure."""
+"""The seconds for which a feature that keeps failing is suspended. They double with each further failure."""
 
 
-def route_key(endpoint: int, kind: int) -> int:
-    return xxh3(kind.to_bytes(8), endpoint)
-
-
-def remember(recent: dict[str, Value], key: str, value: Value, limit: int) -> None:
-    """Keeps the `limit` keys that were set last."""
-    recent.pop(key, None)
-    recent[key] = value
-    if len(recent) > limit:
-        del recent[next(iter(recent))]
+class Failures(NamedTuple):
+    in_a_row: int = 0
+    last: float = 0.0
 
 
 @dataclass
-class Habits:
+class TrafficStats:
     key: int
     calls: int = 0
-    returns: Table = field(default_factory=dict)
-    pauses: Table = field(default_factory=dict)
-    failures: dict[str, list[float]] = field(default_factory=dict)
-    """For each feature that has lately failed: how many times in a row, and when it last did."""
+    rates: dict[Label, ReuseRate] = field(default_factory=dict)
+    head_pauses: Pauses = field(default_factory=Pauses)
+    turn_pauses: Pauses = field(default_factory=Pauses)
+    failures: dict[Feature, Failures] = field(default_factory=dict)
 
+    memory: ClassVar[float]
     patience: ClassVar[int]
     """The failures in a row that suspend a feature."""
-
-    def fail(self, feature: Feature, since: float, now: float) -> None:
-        """`since` is when the attempt began. Attempts that overlap may have met the same event, so they count once."""
-        count, last = self.failures.get(feature, (0, 0.0))
-        if since >= last:
-            self.failures[feature] = [count + 1, now]
-
-    def suspends(self, feature: Feature, now: float) -> bool:
-        count, last = self.failures.get(feature, (0, 0.0))
-        return count >= self.patience and now - last < min(FIRST_PAUSE * 2 ** min(count - self.patience, 10), HOUR)
 
     @property
     def weight(self) -> int:
         """An estimate of the bytes held."""
-        return 1200 + 350 * len(self.returns)
+        return 1200 + 400 * len(self.rates)
 
     def adopt(self, other: Self) -> None:
-        """Takes over from a worker that has seen more, keeping what only this one knows."""
-        if other.calls <= self.calls:
-            return
-        for spec in fields(self):
-            mine, theirs = getattr(self, spec.name), getattr(other, spec.name)
-            if isinstance(mine, dict) and spec.name != "failures":
-                theirs = dict(list((mine | theirs).items())[-max(len(mine), len(theirs), 16) :])
-            setattr(self, spec.name, (mine or theirs) if isinstance(mine, bool) else theirs)
+        """Takes over from a worker that has seen more."""
+        if other.calls > self.calls:
+            vars(self).update(vars(other))
 
 
 @dataclass
-class Endpoint(Habits):
+class Endpoint(TrafficStats):
     """One model behind one address, credential and scope, whatever the prompt."""
 
     token_scale: float = 1.0
@@ -77,36 +55,55 @@ class Endpoint(Habits):
     """A warm-up that generates nothing was refused."""
     continued_by_id: bool = False
 
-    patience = 6
+    memory, patience = ENDPOINT_MEMORY, 6
 
 
 @dataclass
-class Route(Habits):
+class Route(TrafficStats):
     """One kind of prompt at an endpoint."""
 
-    tool_orders: dict[str, list[int]] = field(default_factory=dict)
-    clocks: dict[str, list[float]] = field(default_factory=dict)
-    """For each line that may be a clock, the time that it last showed, and the real time then."""
-    moving: dict[str, bool] = field(default_factory=dict)
-    """The places seen to change, and whether they do so within a conversation."""
-    paragraphs: dict[str, list[int]] = field(default_factory=dict)
-    cuts: dict[str, int] = field(default_factory=dict)
-    """The row, digest and length of each stable start of a text that goes on differently."""
-    replays_thinking: bool = False
-    safe_turns: int = 0
-    """The evidence that editing a prompt here loses no reasoning."""
-    unseen: float = 0.0
-    """The share of follow-up requests whose previous turn went through another worker."""
-    strays: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
-    """For those requests: when last counted, how many were written, and how many read their history."""
-    rate: list[float] = field(default_factory=lambda: [0.0, 0.0])
-    """When last counted, and requests a minute."""
+    layout: LayoutStats = field(default_factory=LayoutStats)
+    elsewhere: Elsewhere = field(default_factory=Elsewhere)
+    last_call: float = 0.0
+    calls_a_minute: float = 0.0
     lost_tokens: float = 0
     costly_misses: float = 0
 
-    patience = 3
+    memory, patience = ROUTE_MEMORY, 3
 
     @property
     def weight(self) -> int:
-        digests = sum(map(len, self.paragraphs.values())) + sum(map(len, self.tool_orders.values()))
-        return super().weight + 40 * digests + 150 * (len(self.clocks) + len(self.moving) + len(self.cuts))
+        return super().weight + self.layout.weight
+
+    def adopt(self, other: Self) -> None:
+        other.layout.replays_thinking = self.layout.replays_thinking = (
+            self.layout.replays_thinking or other.layout.replays_thinking  # once seen, by whichever worker
+        )
+        super().adopt(other)
+
+
+class Traffic(NamedTuple):
+    """Both levels of what is known about one request's traffic. Changing them needs the store's lock."""
+
+    endpoint: Endpoint
+    route: Route
+
+    def fail(self, feature: Feature, since: float, now: float) -> None:
+        """`since` is when the attempt began. Attempts that overlap may have met the same event, so they count once."""
+        for stats in self:
+            in_a_row, last = stats.failures.get(feature, Failures())
+            if since >= last:
+                stats.failures[feature] = Failures(in_a_row + 1, now)
+
+    def succeed(self, *features: Feature) -> None:
+        for stats in self:
+            for feature in features:
+                stats.failures.pop(feature, None)
+
+    def suspended(self, now: float) -> set[Feature]:
+        return {
+            feature
+            for stats in self
+            for feature, (in_a_row, last) in stats.failures.copy().items()
+            if in_a_row >= stats.patience and now - last < min(FIRST_PAUSE << min(in_a_row - stats.patience, 10), HOUR)
+        }

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Dialect, Json
+from cachewrap._base.data import Json
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Editor
 
 Text = tuple[int, int, str]
 """A part that is plain text: its row, its index there, and the text."""
@@ -10,24 +11,24 @@ _READABLE = frozenset({str, list, tuple})
 
 
 class Draft:
-    def __init__(self, dialect: Dialect, body: Json) -> None:
-        self.dialect, self.given = dialect, body
-        self.rows = rows = dialect.rows(body)
-        self.contents: list[Content] = list(map(dialect.parts, rows))
+    def __init__(self, editor: Editor, body: Json) -> None:
+        self.editor, self.given = editor, body
+        self.rows = rows = editor.rows(body)
+        self.contents: list[Content] = list(map(editor.parts, rows))
         if not _READABLE.issuperset(map(type, self.contents)):
             raise TypeError("some content is neither text nor a list")  # reading an iterator would use it up
         self.edited: set[int] = set()
         self.late: tuple[Json, ...] = ()
-        """Messages to append. Like `rider`, they lie outside the prefix that is planned."""
-        self.rider: Json | None = None
+        """Messages to append. Like `late_part`, they lie outside the prefix that is planned."""
+        self.late_part: Json | None = None
         """A part to append to the last row."""
-        self.joints: tuple[tuple[int, int], ...] = ()
+        self.stable_ends: tuple[tuple[int, int], ...] = ()
         """Where text that is known to be stable ends: a row, and how many parts from its start."""
-        self.stable: tuple[tuple[int, int, int], ...] = ()
+        self.cuts: tuple[tuple[int, int, int], ...] = ()
         """Where to cut ahead of changing text that is last already: a row, a part and an offset."""
 
         self.head_rows = FIRST_MESSAGE
-        while self.head_rows < len(rows) and dialect.role(rows[self.head_rows]) == "system":
+        while self.head_rows < len(rows) and editor.role(rows[self.head_rows]) == "system":
             self.head_rows += 1
         self.reply = self.reply_before(len(rows))
         """The model's last turn. The conversation's previous request ended where it starts."""
@@ -40,11 +41,11 @@ class Draft:
         return forked
 
     def role(self, row: int) -> str:
-        return self.dialect.role(self.rows[row])
+        return self.editor.role(self.rows[row])
 
     def parts(self, row: int) -> list[Any]:
         content = self.contents[row]
-        return [self.dialect.text(content)] if isinstance(content, str) else list(content)
+        return [self.editor.text(content)] if isinstance(content, str) else list(content)
 
     def set(self, row: int, parts: list[Any]) -> None:
         self.contents[row] = parts
@@ -57,7 +58,7 @@ class Draft:
             if isinstance(content, str):
                 found.append((row, 0, content))
             elif content:
-                plain = {"type", "text", self.dialect.marker}
+                plain = {"type", "text", self.editor.breakpoint_field}
                 found += [
                     (row, index, part["text"])
                     for index, part in enumerate(content)
@@ -68,11 +69,11 @@ class Draft:
     def is_users_own(self, row: int) -> bool:
         """A user's message, as opposed to a tool's result in a role of its own."""
         message = self.rows[row]
-        return self.role(row) == message.get("role", "user") == "user" and bool(message.get(self.dialect.content))
+        return self.role(row) == message.get("role", "user") == "user" and bool(message.get(self.editor.content))
 
     def reply_before(self, stop: int) -> range:
         """The last run of assistant rows ahead of this row; empty if there is none."""
-        role, rows = self.dialect.role, self.rows
+        role, rows = self.editor.role, self.rows
         while stop > self.head_rows and role(rows[stop - 1]) != "assistant":
             stop -= 1
         start = max(stop - 1, self.head_rows)
@@ -82,27 +83,27 @@ class Draft:
 
     def holds_reasoning(self, rows: range) -> bool:
         contents = (self.contents[row] for row in rows)
-        return any(any(map(self.dialect.is_reasoning, parts)) for parts in contents if not isinstance(parts, str))
+        return any(any(map(self.editor.is_reasoning, parts)) for parts in contents if not isinstance(parts, str))
 
     def body(self, keep_strings: bool) -> Json:
         """The edited request, or the given one itself if nothing was edited.
 
         With `keep_strings`, content given as a string goes out as one, since not every server takes parts.
         """
-        dialect, body, rows, last = self.dialect, self.given, list(self.rows), len(self.rows) - 1
-        touched = sorted(self.edited | {last} if self.rider else self.edited, reverse=True)
+        editor, body, rows, last = self.editor, self.given, list(self.rows), len(self.rows) - 1
+        touched = sorted(self.edited | {last} if self.late_part else self.edited, reverse=True)
         for row in touched:
-            content: Any = [*self.parts(row), self.rider] if self.rider and row == last else self.contents[row]
-            if (keep_strings or (row == SYSTEM and dialect.string_system)) and type(dialect.parts(rows[row])) is str:
+            content: Any = [*self.parts(row), self.late_part] if self.late_part and row == last else self.contents[row]
+            if (keep_strings or (row == SYSTEM and editor.string_system)) and type(editor.parts(rows[row])) is str:
                 content = "".join(part["text"] for part in content)
             if row in (TOOLS, SYSTEM):
-                body = dialect.with_section(body, row, content)
+                body = editor.with_section(body, row, content)
             else:
-                rows[row] = dialect.with_parts(rows[row], content)
+                rows[row] = editor.with_parts(rows[row], content)
         if self.late or (touched and touched[0] >= FIRST_MESSAGE):
             rows += self.late
             for row in touched:
                 if row >= FIRST_MESSAGE and not self.contents[row]:  # all of its text has moved
                     del rows[row]
-            body = dialect.with_section(body, FIRST_MESSAGE, rows[FIRST_MESSAGE:])
+            body = editor.with_section(body, FIRST_MESSAGE, rows[FIRST_MESSAGE:])
         return body

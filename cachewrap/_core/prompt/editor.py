@@ -1,95 +1,28 @@
-"""What the core needs from a wire format.
+"""What the core needs from a wire format in order to read and edit a request.
 
-A dialect presents a request as *rows*: the tools, the system prompt, then one row per message. A row's content is a
-string or a list of *parts*. The defaults here fit a format of typed parts; each dialect states where it differs.
+An editor presents a request as *rows*: the tools, the system prompt, then one row per message. A row's content is a
+string or a list of *parts*. The defaults here fit a format of typed parts; each wire format states where it differs.
 """
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+from cachewrap._base.data import Json, only, without
 from cachewrap._base.rules import Rules
 
-Json = dict[str, Any]
 Content = str | Sequence[Any]
-Repeats = Literal["prompt", "prompt and markers"] | None
+Repeats = Literal["prompt", "prompt and breakpoints"] | None
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
 
 
-@dataclass(slots=True)
-class Usage:
-    """A provider's counters in one shape. `total` is the whole prompt."""
-
-    total: int | None = None
-    read: int | None = None
-    written: int | None = None
-    output: int | None = None
-    by_ttl: dict[str, int] = field(default_factory=dict)
-    other_models: list[tuple[str, "Usage"]] = field(default_factory=list)
-    """The shares of these counters that another model served, at its own prices."""
-
-    @classmethod
-    def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
-        total, read, written, output = map(_count, (total, read, written, output))
-        if total is not None:
-            if read and read > total:  # some hosts leave cached tokens out of a total that should hold them
-                total += read
-            if written:  # and some count one token as both read and written
-                written = min(written, total - (read or 0))
-        split = {ttl: n for ttl, n in by_ttl.items() if _count(n)} if by_ttl and written else {}
-        return cls(total, read, written, output, split if sum(split.values()) <= (written or 0) else {})
-
-    @classmethod
-    def net(cls, uncached: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
-        cached = (_count(read) or 0) + (_count(written) or 0)
-        return cls.gross(uncached + cached if type(uncached) is int else None, read, written, output, by_ttl)
-
-    def add(self, other: "Usage") -> None:
-        for name in ("total", "read", "written", "output"):
-            if (count := getattr(other, name)) is not None:
-                setattr(self, name, (getattr(self, name) or 0) + count)
-        self.by_ttl = {ttl: self.by_ttl.get(ttl, 0) + other.by_ttl.get(ttl, 0) for ttl in self.by_ttl | other.by_ttl}
-
-
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and value >= 0 else None
-
-
-def dig(holder: Any, *path: str) -> Any:
-    """Follows a path through dicts and SDK models alike; None where it ends early."""
-    for name in path:
-        if type(holder) is not dict:
-            if holder is None:
-                return None
-            holder = fields(holder)
-        holder = holder.get(name)
-    return holder
-
-
-def fields(holder: Any) -> Json:
-    if isinstance(holder, dict):
-        return holder
-    declared: Json = getattr(holder, "__dict__", {})
-    extra = getattr(holder, "__pydantic_extra__", None)
-    return declared | extra if extra else declared
-
-
-def without(body: Json, *names: str) -> Json:
-    return {name: value for name, value in body.items() if name not in names}
-
-
-def only(body: Json, names: Container[str]) -> Json:
-    return {name: value for name, value in body.items() if name in names}
-
-
-class Dialect:
+class Editor:
     name: ClassVar[str]
     keys: ClassVar[tuple[str, str, str]] = ("tools", "system", "messages")
     """Where a body keeps its three sections."""
     content: ClassVar[str] = "content"
     text_type: ClassVar[str | None] = "text"
     """The `type` of a text part, or None where parts have no such field."""
-    marker: ClassVar[str] = ""
+    breakpoint_field: ClassVar[str] = ""
     markable_kinds: ClassVar[frozenset[str]] = frozenset()
     media_kinds: ClassVar[frozenset[str]] = frozenset()
     roles: ClassVar[dict[str, str]] = {}
@@ -98,12 +31,10 @@ class Dialect:
     """The system row can only be a string."""
     one_shape: ClassVar[bool] = False
     """A string and a one-part list are different prefixes, so a markable row must always be a list."""
-    announces_end: ClassVar[bool] = False
-    """A whole stream ends in an event for which `is_last` holds."""
     prefix_fields: ClassVar[frozenset[str]] = frozenset()
     """The fields that make up a prefix, or decide where and on what terms it is processed. A warm-up has no others."""
 
-    # Requests
+    # The prompt
 
     def rows(self, body: Json) -> list[Json]:
         tools, system, messages = map(body.get, self.keys)
@@ -167,47 +98,47 @@ class Dialect:
         return True
 
     def with_markable_system(self, body: Json) -> Json:
-        """The request with its system prompt in a form that can carry a marker."""
+        """The request with its system prompt in a form that can carry a breakpoint."""
         return body
 
-    # Markers
+    # Breakpoints
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         return self.kind(part) in self.markable_kinds and bool(str(part.get("text", "x")).strip())
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
-        """What replaces a part to put a marker on it. A `ttl` of None is the provider's default."""
+        """What replaces a part to put a breakpoint on it. A `ttl` of None is the provider's default."""
         raise NotImplementedError
 
     def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
-        """The part without the caller's markers (None if it is only a marker), and the `ttl` of each."""
+        """The part without the caller's breakpoints (None if it is only a breakpoint), and the `ttl` of each."""
         ttls = []
-        if self.marker in part:
-            if marker := part[self.marker]:
-                ttls.append(marker.get("ttl"))
-            part = without(part, self.marker)
+        if self.breakpoint_field in part:
+            if mark := part[self.breakpoint_field]:
+                ttls.append(mark.get("ttl"))
+            part = without(part, self.breakpoint_field)
         nested = part.get("content")
-        if type(nested) is list and any(map(self._may_hold_marker, nested)):
+        if type(nested) is list and any(map(self._may_hold_breakpoint, nested)):
             stripped = [self.unmarked(inner) if type(inner) is dict else (inner, []) for inner in nested]
             ttls = [ttl for _, found in stripped for ttl in found] + ttls
             part = {**part, "content": [inner for inner, _ in stripped]}
         return part, ttls
 
-    def _may_hold_marker(self, inner: Any) -> bool:
-        return type(inner) is dict and (self.marker in inner or "content" in inner or "source" in inner)
+    def _may_hold_breakpoint(self, inner: Any) -> bool:
+        return type(inner) is dict and (self.breakpoint_field in inner or "content" in inner or "source" in inner)
 
-    def request_marker(self, body: Json) -> Json | None:
-        """The caller's marker on the request as a whole, which lands on the last markable block."""
+    def request_breakpoint(self, body: Json) -> Json | None:
+        """The caller's breakpoint on the request as a whole, which lands on the last markable block."""
         return None
 
     def implicit_choice(self, body: Json) -> bool | None:
-        """Whether the caller switched the provider's own marker on or off; None if they left it."""
+        """Whether the caller switched the provider's own breakpoint on or off; None if they left it."""
         return None
 
     def with_cache_options(self, body: Json, implicit: bool, ttl: str | None) -> Json:
         return body
 
-    # Extras
+    # Warm-ups and other additions
 
     def warm_up(self, body: Json, rules: Rules) -> Json:
         """The same prefix with as little output as the API allows, and nothing that belongs to one call."""
@@ -227,41 +158,3 @@ class Dialect:
 
     def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
         return body
-
-    # Responses
-
-    def envelope(self, event: Any) -> Any:
-        """The object in a response or a stream event that holds `usage`, `id` and `model`."""
-        return event
-
-    def counters(self, envelope: Any) -> Any:
-        return dig(envelope, "usage")
-
-    def usage(self, counters: Json) -> Usage:
-        raise NotImplementedError
-
-    def is_routine(self, event: Any) -> bool:
-        """A quick test for the bulk of a stream's events, which report nothing."""
-        return False
-
-    def is_output(self, event: Any) -> bool:
-        """Whether this event shows that the prompt has been processed."""
-        return True
-
-    def shows_reasoning(self, event: Any) -> bool:
-        """Whether a response or an event holds reasoning."""
-        return False
-
-    def is_last(self, event: Any) -> bool:
-        return False
-
-    def is_interim(self, envelope: Any) -> bool:
-        """Whether these counters are those of one pass, and the next pass will count from zero."""
-        return False
-
-    def is_usage_only(self, event: Any) -> bool:
-        return False
-
-    def diagnosis(self, envelope: Any) -> str | None:
-        """The provider's own name for why it missed."""
-        return None

@@ -1,109 +1,132 @@
 """A request as the cache sees it: a chain of blocks, of which the tools together are the first.
 
-A *position* counts blocks from the start, so position 3 is the prefix of three blocks and position 0 is empty.
+A *position* counts bytes from the start of that chain, so it names a prefix and is its size as well.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from cachewrap._base.rules import Rules, seconds
-from cachewrap._core.prompt.blocks import Blocks, Tools, digest, tools_block
+from cachewrap._base.data import Json, dig, digest
+from cachewrap._base.rules import Rules
+from cachewrap._core.prompt.blocks import Block, read_part, tools_block
 from cachewrap._core.prompt.draft import Draft
-from cachewrap._core.prompt.editor import SYSTEM, TOOLS, Json, dig
+from cachewrap._core.prompt.editor import SYSTEM, TOOLS
 
 BYTES_PER_TOKEN = 4
-Spot = tuple[int, int, int]
-"""Where a marker can go: the position, the row, and the part in it."""
 
 
+@dataclass(frozen=True, slots=True)
 class Prompt:
-    def __init__(self, draft: Draft, rules: Rules, root: int, tools: Tools | None = None) -> None:
-        """`tools` is their block, if that has been worked out already."""
-        self.draft, self.rules = draft, rules
-        dialect = draft.dialect
-        first, tool_marks = tools or tools_block(dialect, draft.contents[TOOLS])
-        read = Blocks(draft, first)
-        self.blocks, self.starts, self.has_media = read.data, read.starts, read.has_media
-        self.end = len(self.blocks)
-        self.tools_end, self.head_end = self.starts[SYSTEM], self.starts[draft.head_rows]
-        reply = draft.reply
-        self.reply_start, self.reply_end = (self.starts[reply.start], self.starts[reply.stop]) if reply else (0, 0)
-        self.sizes = list(accumulate(map(len, self.blocks), initial=0))
-        self._spots: dict[int, Spot] = {}
+    draft: Draft
+    rules: Rules
+    blocks: list[bytes]
+    ends: list[int]
+    """0, and then the position at which each block ends."""
+    keys: list[int]
+    """For each of `ends`, a digest of everything before it."""
+    firsts: list[int]
+    """How many blocks come before each row, and lastly how many there are."""
+    tools_end: int
+    head_end: int
+    """The *head* is the tools and the system prompt."""
+    reply_start: int
+    """Where the model's last turn starts, which is where the conversation's previous request ended; or 0."""
+    reply_end: int
+    end: int
+    breakpoints: list[tuple[int, int]]
+    """The caller's own: the position and the lifetime of each."""
+    settings: dict[str, int]
+    """A digest of each setting that is part of the prefix's identity."""
+    has_media: bool
 
-        marks = [(1, ttl) for ttl in tool_marks] + read.marks if tool_marks else read.marks
-        if marker := dialect.request_marker(draft.given):
-            marks.append((self.markable_at(self.end), marker.get("ttl")))
-        self.marks = [(position, seconds(ttl) if ttl else rules.default_lifetime) for position, ttl in marks]
-        """The position and lifetime of each of the caller's markers."""
+    def count(self, position: int) -> int:
+        """How many blocks end at or before this position."""
+        return bisect_right(self.ends, position) - 1
 
-        self.settings = {"images": 1} if self.has_media and "images" in rules.resets else {}
-        for field in rules.reset_paths.keys() & draft.given.keys():
-            for name, path in rules.reset_paths[field]:
-                if (value := dig(draft.given, *path)) is not None:
-                    self.settings[name] = digest(value)
-        self.keys = self._chain(root)
+    def key(self, position: int) -> int:
+        return self.keys[self.count(position)]
 
-    def _chain(self, key: int) -> list[int]:
-        keys = [key]
-        sections = (("tools", self.tools_end), ("system", self.head_end), ("messages", self.end))
-        for section, stop in sections if self.settings else sections[-1:]:
-            for name, value in sorted(self.settings.items()):
-                if self.rules.resets[name] == section:
-                    key = digest(key, name, value)
-            keys += [key := xxh3(block, key) for block in self.blocks[len(keys) - 1 : stop]]
-        return keys
+    def back(self, position: int, blocks: int) -> int:
+        """The position so many blocks before this one."""
+        return self.ends[max(self.count(position) - blocks, 0)]
 
-    def row_of(self, position: int) -> int:
-        """The row of the block that ends at this position."""
-        return bisect_left(self.starts, position) - 1
+    def row_start(self, row: int) -> int:
+        return self.ends[self.firsts[row]]
 
     def locate(self, position: int) -> tuple[int, int, list[Json]]:
-        """The row, the index in it and the row's parts, for the block that ends at this position."""
-        row = self.row_of(position)
-        parts, index = self.draft.parts(row), position - 1 - self.starts[row]
+        """The row, the index in it and the row's parts, for the block that holds the byte before this position."""
+        block = bisect_left(self.ends, position) - 1
+        row = bisect_right(self.firsts, block) - 1
+        parts, index = self.draft.parts(row), block - self.firsts[row]
         if row == TOOLS:
             index = len(parts) - 1
-        elif len(parts) > self.starts[row + 1] - self.starts[row]:  # some parts are markers, not blocks
-            index = [i for i, part in enumerate(parts) if self._is_block(part)][index]
+        elif len(parts) > self.firsts[row + 1] - self.firsts[row]:  # some parts are breakpoints, not blocks
+            index = [i for i, part in enumerate(parts) if self.draft.editor.unmarked(part)[0] is not None][index]
         return row, index, parts
 
-    def _is_block(self, part: Any) -> bool:
-        return self.draft.dialect.unmarked(part)[0] is not None
-
     def markable_at(self, position: int) -> int:
-        """The nearest position at or before this one that can carry a marker, or 0."""
-        if not (spot := self._spots.get(position)):
-            spot = self._spots[position] = self._find_spot(position)
-            self._spots[spot[0]] = spot
-        return spot[0]
+        """The nearest position at or before this one that can carry a breakpoint, or 0."""
+        while position and self.markable_part(position) is None:
+            position = self.ends[bisect_left(self.ends, position) - 1]
+        return position
 
-    def _find_spot(self, position: int) -> Spot:
-        draft = self.draft
-        while position:
-            row, last, parts = self.locate(position)
-            for index in range(last, -1, -1):
-                if draft.dialect.markable(draft.rows, row, parts[index], self.rules):
-                    return position, row, index
-                position -= row != TOOLS and self._is_block(parts[index])
-            position = self.starts[row]
-        return 0, 0, 0
+    def markable_part(self, position: int) -> tuple[int, int] | None:
+        """The row and the part that would carry a breakpoint at this position."""
+        (row, last, parts), draft = self.locate(position), self.draft
+        for index in range(last, -1 if row == TOOLS else last - 1, -1):
+            if draft.editor.markable(draft.rows, row, parts[index], self.rules):
+                return row, index
+        return None
 
-    def mark(self, markers: dict[int, int], changes: list[str]) -> Draft:
-        """A copy of the draft with markers of these lifetimes at these positions, which `markable_at` gave."""
-        draft, rules, first = self.draft.fork(), self.rules, len(changes)
-        dialect = draft.dialect
-        for position in sorted(markers, reverse=True):
-            (_, row, index), lifetime = self._spots[position], markers[position]
-            parts = draft.parts(row)
-            parts[index : index + 1] = dialect.marked(parts[index], rules.stated_ttl(lifetime))
-            draft.set(row, parts)
-            changes.insert(first, f"marked {dialect.place(row, index)} for {rules.ttl(lifetime)}")
-        if dialect.one_shape and markers:
-            for row in range(SYSTEM, len(draft.rows)):
-                if isinstance(text := draft.contents[row], str) and text.strip():
-                    draft.set(row, draft.parts(row))
-        return draft
+
+def build_prompt(draft: Draft, rules: Rules, root: int, tools: Block | None = None) -> Prompt:
+    """`root` stands for everything outside the request that decides its cache. `tools` is their block, if at hand."""
+    tools = tools or tools_block(draft.editor, draft.contents[TOOLS])
+    blocks, firsts, has_media = [tools.data] if tools.data else [], [0], False
+    marked = [(1, ttl) for ttl in tools.ttls]
+    for content in draft.contents[SYSTEM:]:
+        firsts.append(len(blocks))
+        if type(content) is str:
+            blocks.append(content.encode())
+            continue
+        for part in content:
+            data, ttls, is_media = read_part(draft.editor, part)
+            if data is not None:
+                blocks.append(data or b" ")  # so that no two blocks end at one position
+            if ttls:
+                marked += [(len(blocks), ttl) for ttl in ttls]
+            has_media |= is_media
+    firsts.append(len(blocks))
+
+    ends, settings = list(accumulate(map(len, blocks), initial=0)), _settings(draft.given, rules, has_media)
+    sections = {"tools": firsts[SYSTEM], "system": firsts[draft.head_rows], "messages": len(blocks)}
+    keys = [key := root]
+    for section, stop in sections.items() if settings else [("messages", len(blocks))]:
+        for name, value in sorted(settings.items()):
+            if rules.resets[name] == section:
+                key = digest(key, name, value)
+        keys += [key := xxh3(block, key) for block in blocks[len(keys) - 1 : stop]]
+
+    reply_start, reply_end = (
+        (ends[firsts[draft.reply.start]], ends[firsts[draft.reply.stop]]) if draft.reply else (0, 0)
+    )
+    breakpoints = [(ends[count], rules.lifetime(ttl)) for count, ttl in marked]
+    prompt = Prompt(
+        *(draft, rules, blocks, ends, keys, firsts, ends[firsts[SYSTEM]], ends[firsts[draft.head_rows]]),
+        *(reply_start, reply_end, ends[-1], breakpoints, settings, has_media),
+    )
+    if whole := draft.editor.request_breakpoint(draft.given):
+        breakpoints.append((prompt.markable_at(prompt.end), rules.lifetime(whole.get("ttl"))))
+    return prompt
+
+
+def _settings(body: Json, rules: Rules, has_media: bool) -> dict[str, int]:
+    settings = {"images": 1} if has_media and "images" in rules.resets else {}
+    for name in rules.reset_paths.keys() & body.keys():
+        for setting, path in rules.reset_paths[name]:
+            if (value := dig(body, *path)) is not None:
+                settings[setting] = digest(value)
+    return settings

@@ -1,0 +1,45 @@
+"""A provider's token counters, in one shape for every API."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cachewrap._base.data import Json
+
+
+@dataclass(slots=True)
+class Usage:
+    """A provider's counters in one shape. `total` is the whole prompt."""
+
+    total: int | None = None
+    read: int | None = None
+    written: int | None = None
+    output: int | None = None
+    by_ttl: dict[str, int] = field(default_factory=dict)
+    other_models: list[tuple[str, "Usage"]] = field(default_factory=list)
+    """The shares of these counters that another model served, at its own prices."""
+
+    @classmethod
+    def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
+        total, read, written, output = map(_count, (total, read, written, output))
+        if total is not None:
+            if read and read > total:  # some hosts leave cached tokens out of a total that should hold them
+                total += read
+            if written:  # and some count one token as both read and written
+                written = min(written, total - (read or 0))
+        split = {ttl: n for ttl, n in by_ttl.items() if _count(n)} if by_ttl and written else {}
+        return cls(total, read, written, output, split if sum(split.values()) <= (written or 0) else {})
+
+    @classmethod
+    def net(cls, uncached: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
+        cached = (_count(read) or 0) + (_count(written) or 0)
+        return cls.gross(uncached + cached if type(uncached) is int else None, read, written, output, by_ttl)
+
+    def add(self, other: "Usage") -> None:
+        for name in ("total", "read", "written", "output"):
+            if (count := getattr(other, name)) is not None:
+                setattr(self, name, (getattr(self, name) or 0) + count)
+        self.by_ttl = {ttl: self.by_ttl.get(ttl, 0) + other.by_ttl.get(ttl, 0) for ttl in self.by_ttl | other.by_ttl}
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value >= 0 else None

@@ -1,0 +1,14 @@
+"""What both of google-genai's APIs need to know of a client."""
+
+from typing import Any
+
+from cachewrap._call.sdk_request import SdkRequest
+from cachewrap._sdks.adapter import address, provider_of
+
+
+def identify(request: SdkRequest, api: Any) -> Any:
+    """Sets the provider and the address, and gives the httpx client."""
+    url = api._http_options.base_url or ""
+    request.provider = "vertex" if api.vertexai else provider_of(url, "gemini")
+    request.address = address(url, api.api_key, api.project, api.location)
+    return api._httpx_client
