@@ -36,6 +36,10 @@ class Rules:
     """A system message may follow the conversation."""
     binds_thinking: bool = False
     """Reasoning that is sent back is refused, or dropped, unless everything before it is as it was sent."""
+    late_instructions: bool = False
+    """The request's own system field goes after its messages, and is never cached."""
+    late_tools: bool = False
+    """The tools go after the system prompt rather than before it."""
     continues: bool = False
     """Any answer may pause, and then goes on only for a request that repeats the prompt."""
     resets: dict[str, str] = field(default_factory=dict)

@@ -96,4 +96,5 @@ def _write_lifetime(planned: Planned, plan: Plan, request: Request) -> None:
         request.changes.append(f"used {min(used)} where {target.ttl} was asked for, to keep the request valid")
     if rules.implicit_marker and (planned.given.previous_id or planned.planner.may_be_cached(planned.prompt.end)):
         ttl = rules.stated_ttl(rules.choices(target.ttl)[0])
-        request.change(target.editor.with_cache_options(request.body, plan.implicit, ttl), "set prompt_cache_options")
+        body = target.editor.with_cache_options(request.body, plan.implicit, ttl)
+        request.change(body, f"set {next((name for name in body if body[name] is not request.body.get(name)), '')}")

@@ -51,6 +51,8 @@ class ConverseEditor(Editor):
         return repeats(body.get(_MODEL_FIELDS), betas)
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        if "document" in part:
+            return rules.marks_tools and dig(part, "document", "format") == "pdf"  # Claude refuses it after others
         return (rules.marks_tools or self.kind(part) not in _TOOL_KINDS) and super().markable(rows, row, part, rules)
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:

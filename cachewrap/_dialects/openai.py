@@ -245,6 +245,25 @@ class ResponsesEditor(_OpenAIEditor):
         return _with_options(body, {"comparison_response_id": previous_id}) if previous_id else body
 
 
+class GatewayResponsesEditor(ResponsesEditor):
+    """Claude behind OpenRouter's Responses. Its only breakpoint is on the request, and lands on the newest turn."""
+
+    name = "gateway-responses"
+    implicit_by_default = False
+
+    def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        return False
+
+    def implicit_choice(self, body: Json) -> bool | None:
+        return True if body.get("cache_control") else None
+
+    def with_cache_options(self, body: Json, implicit: bool, ttl: str | None) -> Json:
+        return cache_control(body, ttl)[0] if implicit and not body.get("cache_control") else body
+
+    def warms_cheaply(self, body: Json) -> bool:
+        return False  # it would write the whole prompt, shared or not
+
+
 class ResponsesReader(Reader):
     announces_end = True
 
@@ -282,3 +301,4 @@ class ResponsesReader(Reader):
 CHAT = Dialect(ChatEditor(), ChatReader())
 GATEWAY = Dialect(GatewayEditor(), GatewayReader())
 RESPONSES = Dialect(ResponsesEditor(), ResponsesReader())
+GATEWAY_RESPONSES = Dialect(GatewayResponsesEditor(), ResponsesReader())

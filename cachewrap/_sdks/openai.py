@@ -7,8 +7,7 @@ from openai._legacy_response import LegacyAPIResponse
 
 from cachewrap._base.data import Json, without
 from cachewrap._base.drivers import Driver
-from cachewrap._dialects.choice import chat_dialect
-from cachewrap._dialects.openai import RESPONSES
+from cachewrap._dialects.choice import chat_dialect, responses_dialect
 from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_up
 from cachewrap._sdks.stainless import Stainless, StainlessAdapter
 
@@ -28,8 +27,10 @@ class Completion(Stainless):
 
 
 class Responses(Completion):
-    dialect = RESPONSES
     helpers = "openai.lib.streaming.responses"
+
+    def settle(self, provider: str, model: str, plans: bool) -> None:
+        self.dialect = responses_dialect(provider, model)
 
 
 class Chat(Completion):

@@ -50,7 +50,8 @@ class Planner(NamedTuple):
 
     def leave(self) -> Plan:
         """What will happen if we add no breakpoint."""
-        return self._outcome({}, self.prompt.rules.implicit_marker and self.implicit_choice is not False)
+        is_on = self.prompt.draft.editor.implicit_by_default if self.implicit_choice is None else self.implicit_choice
+        return self._outcome({}, self.prompt.rules.implicit_marker and is_on)
 
     def resume(self, lifetime: int) -> Plan:
         """For a request that continues a stored history, which is long however short the request is."""
@@ -114,7 +115,7 @@ class Planner(NamedTuple):
         if self.implicit_choice is not None or prompt.breakpoints:
             return self.implicit_choice is not False
         newest = self._implicit_position()
-        if newest == prompt.markable_at(stop) > read:
+        if read < newest <= stop and newest >= prompt.markable_at(stop):
             return True
         # An entry where we cannot mark is found only by the provider's own breakpoint, which also writes the tail.
         return prompt.markable_at(read) < read and read * 3 > newest - read

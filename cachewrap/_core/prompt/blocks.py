@@ -38,6 +38,9 @@ def _stand_in(value: Any) -> Any:
 def tools_block(editor: Editor, tools: Sequence[Any]) -> Block:
     """All the tools count as one block."""
     data = orjson.dumps(tools, _stand_in) if tools else b""
+    if b"defer_loading" in data:
+        tools = [tool for tool in tools if not editor.is_deferred(tool)]
+        data = orjson.dumps(tools, _stand_in) if tools else b""
     if not editor.breakpoint_field or editor.breakpoint_field.encode() not in data:
         return Block(data, [])
     stripped = [editor.unmarked(tool) for tool in tools]

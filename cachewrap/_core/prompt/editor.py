@@ -31,6 +31,8 @@ class Editor:
     """The system row can only be a string."""
     one_shape: ClassVar[bool] = False
     """A string and a one-part list are different prefixes, so a markable row must always be a list."""
+    implicit_by_default: ClassVar[bool] = True
+    """Where the provider can mark the newest turn itself, it does so unless told not to."""
     prefix_fields: ClassVar[frozenset[str]] = frozenset()
     """The fields that make up a prefix, or decide where and on what terms it is processed. A warm-up has no others."""
 
@@ -65,6 +67,10 @@ class Editor:
 
     def tool_name(self, tool: Json) -> str:
         return str(tool.get("name") or tool.get("type"))
+
+    def is_deferred(self, tool: Json) -> bool:
+        """Whether a tool is outside the prefix until something refers to it."""
+        return bool(tool.get("defer_loading"))
 
     def place(self, row: int, part: int | None) -> str:
         """A position as the caller would write it."""
