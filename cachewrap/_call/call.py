@@ -40,7 +40,7 @@ class Warming(NamedTuple):
     def stop(self, arranged: Arranged) -> int:
         prompt = arranged.prompt
         stop = prompt.row_start(len(prompt.draft.rows) - self.has_placeholder)
-        return prompt.back(stop, 1) if stop == prompt.head_end and arranged.layout.to_end else stop
+        return min([stop, *prompt.stable_ends]) if stop == prompt.head_end else stop
 
 
 warming: ContextVar[Warming | None] = ContextVar("cachewrap.warming", default=None)

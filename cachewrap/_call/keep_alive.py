@@ -26,15 +26,17 @@ _GUARD = Guard("a keep-alive ping failed, so that prefix is no longer kept alive
 
 def keep_alive(own: OwnRequests, step: Step, driver: Driver, planned: Planned) -> None:
     if planned.past.entries and step.running and may_renew(planned):
-        keeper = Keeper(planned, own, step, driver)
-        step.keep(keeper, superseded=set(planned.prompt.keys).__contains__)
+        keeper, prompt = Keeper(planned, own, step, driver), planned.prompt
+        step.keep(
+            keeper, superseded=lambda other: other.position <= prompt.end and prompt.key(other.position) == other.key
+        )
         driver.spawn(keeper.run())
 
 
 class Keeper:
     def __init__(self, planned: Planned, own: OwnRequests, step: Step, driver: Driver) -> None:
         self.planned, self.own, self.step, self.driver, self.store = planned, own, step, driver, own.store
-        self.position, self.lifetime, self.expires = planned.past.entries[-1]
+        self.position, self.lifetime, self.expires = planned.past.entries[-1][:3]
         self.key = planned.prompt.key(self.position)
         self._stopped = Signal()
 

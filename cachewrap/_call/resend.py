@@ -34,15 +34,14 @@ def is_by_policy(message: str) -> bool:
 
 def suspect(planned: Planned | None, message: str) -> Feature:
     """What is likeliest to have been refused."""
-    return "edits" if planned and planned.arranged.edits and "cach" not in message.lower() else "additions"
+    return "edits" if planned and planned.is_edited and "cach" not in message.lower() else "additions"
 
 
 def acquit(planned: Planned, request: Request) -> None:
     """The request was taken, with all that we did to it. Needs the store's lock."""
-    edits = planned.arranged.edits
-    if edits:
+    if planned.is_edited:
         planned.traffic.succeed("edits")
-    if len(request.changes) > len(edits) and planned.arranged.fallback < Fallback.SCOPE_ONLY:
+    if len(request.changes) > len(planned.arranged.moves) and planned.arranged.fallback < Fallback.SCOPE_ONLY:
         planned.traffic.succeed("additions")
 
 

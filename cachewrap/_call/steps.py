@@ -24,6 +24,7 @@ class Stoppable(Protocol):
     """Whatever keeps a prefix alive."""
 
     key: int
+    position: int
 
     def stop(self) -> None: ...
 
@@ -56,9 +57,9 @@ class Step:
             self._resolved = resolved = (base, replace(base, **self.overrides))
         return resolved[1]
 
-    def keep(self, keeper: Stoppable, superseded: Callable[[int], bool]) -> None:
+    def keep(self, keeper: Stoppable, superseded: Callable[[Stoppable], bool]) -> None:
         earlier = self.keepers
-        kept = [other for other in earlier if not superseded(other.key)][1 - MOST_KEPT_ALIVE :]
+        kept = [other for other in earlier if not superseded(other)][1 - MOST_KEPT_ALIVE :]
         self.keepers = [*kept, keeper]
         for other in earlier:
             if other not in kept:

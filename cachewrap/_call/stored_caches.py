@@ -17,7 +17,7 @@ from cachewrap._call.reporter import Reporter
 from cachewrap._core.plan.rates import Kind
 from cachewrap._core.prompt.editor import FIRST_MESSAGE
 from cachewrap._core.stages import Planned
-from cachewrap._core.write import Request
+from cachewrap._core.write import Request, mark
 from cachewrap._dialects.gemini import split_for_storage
 from cachewrap._stats.collector import Record
 from cachewrap._stats.prices import Tariff
@@ -102,7 +102,8 @@ class StoredCaches:
     """One client's."""
 
     def __init__(self) -> None:
-        self._stored: dict[tuple[int, int], Stored] = {}
+        self._stored: dict[tuple[int, int, int], Stored] = {}
+        """By position, key and a digest of the tools."""
         self._is_reused = False
         """A client made for one request would pay for a cache, and delete it on closing."""
         self._lock = RLock()  # the garbage collector closes a dropped client, wherever it interrupts
@@ -133,16 +134,23 @@ class StoredCaches:
     ) -> tuple[Stored, Json] | None:
         prompt, identity, now = planned.prompt, digest(*map(body.get, ("tools", "toolConfig"))), time.time()
         # Naming a stored cache turns the implicit one off, so it must hold most of the prompt.
-        positions = [at for at in reversed(prompt.ends[:-1]) if at >= prompt.head_end and at * 2 > prompt.end]
+        least = max(prompt.head_end, prompt.end // 2 + 1)
         self._stored = {key: stored for key, stored in self._stored.items() if stored.expires > now + MARGIN}
-        position = next((at for at in positions if (prompt.key(at), identity) in self._stored), 0)
+        fitting = (
+            at
+            for at, key, same in self._stored
+            if least <= at < prompt.end and (key, same) == (prompt.key(at), identity)
+        )
+        position = max(fitting, default=0)
         if is_new := not position:
             position, lifetime = _worth_storing(planned, record.tariff)
-            if position not in positions or len(self._stored) >= MOST_CACHES:
+            if position < least or len(self._stored) >= MOST_CACHES:
                 return None
         row, part, _ = prompt.locate(position + 1)
-        inside, rest = split_for_storage(prompt.draft.body(keep_strings=False), row - FIRST_MESSAGE, part)
-        key, content = (prompt.key(position), identity), sha256(orjson.dumps(inside, repr)).digest()
+        cuts = [position] * prompt.is_inside(position)
+        whole = mark(prompt, {}, cuts, []).body(keep_strings=False)
+        inside, rest = split_for_storage(whole, row - FIRST_MESSAGE, part + len(cuts))
+        key, content = (position, prompt.key(position), identity), sha256(orjson.dumps(inside, repr)).digest()
         if is_new:
             tokens = round(position * planned.tokens_per_byte)
             self._stored[key] = Stored(api, record, reporter, content, lifetime, now + lifetime, tokens)
@@ -169,7 +177,9 @@ class StoredCaches:
 def _worth_storing(planned: Planned, tariff: Tariff) -> tuple[int, float]:
     """The prefix to store, or 0, and for how long: as long as one query's saving pays for."""
     prompt, match = planned.prompt, planned.match
-    position = min(match.end, prompt.ends[-2], prompt.end if match.situation == Kind.OPENING else prompt.head_end)
+    position = match.end if match.situation == Kind.OPENING else min(match.end, prompt.head_end)
+    if position == prompt.end or (prompt.is_inside(position) and not planned.arranged.may_edit):
+        position = prompt.ends[prompt.count(position - 1)]
     if any("functionResponse" in part or "functionCall" in part for part in prompt.locate(position + 1)[2]):
         position = min(position, prompt.head_end)  # a call and its results stay in one request
     rates = tariff.rates(round(prompt.end * planned.tokens_per_byte))

@@ -4,10 +4,8 @@ Calls, resends and batches all come through `run`. `write` then makes the reques
 the provider's counters say.
 """
 
-import re
 from array import array
 from collections.abc import Awaitable, Callable
-from math import ceil, exp, log2
 from os import urandom
 from threading import RLock
 from typing import Protocol
@@ -15,7 +13,6 @@ from typing import Protocol
 from xxhash import xxh3_64_intdigest as xxh3
 
 from cachewrap._base.data import Json, digest
-from cachewrap._core.explain.evidence import keep_evidence
 from cachewrap._core.layout.choose import (
     MOST_PLACES,
     Layout,
@@ -24,28 +21,33 @@ from cachewrap._core.layout.choose import (
     watch_clocks,
     watch_conversation,
 )
-from cachewrap._core.layout.cuts import find_cuts, rows_to_search
 from cachewrap._core.layout.learned import Turn
 from cachewrap._core.layout.movable import find_movable
 from cachewrap._core.layout.reasoning import may_edit, reply_digest, watch_reasoning
-from cachewrap._core.layout.rewrite import cut, move
-from cachewrap._core.plan.constants import REQUESTS_PER_KEY
+from cachewrap._core.layout.rewrite import move
+from cachewrap._core.plan.constants import MOST_ENTRIES
 from cachewrap._core.plan.forecast import Forecast
-from cachewrap._core.plan.learning import count_return, observe
-from cachewrap._core.plan.match import Sender, divide, index_keys, match_prefix, previous_ends
+from cachewrap._core.plan.learning import count_return, observe, observe_ending
+from cachewrap._core.plan.match import PrefixMatch, Sender, index_keys, match_prefix, previous_ends
 from cachewrap._core.plan.memory import Memory, PastRequest
 from cachewrap._core.plan.planner import Plan, Planner
 from cachewrap._core.plan.rates import Kind
+from cachewrap._core.plan.routes import find_route, fixed_lines, identifying_text, new_route, routing_key
+from cachewrap._core.plan.segments import divide
 from cachewrap._core.plan.traffic import Endpoint, Route, Traffic
 from cachewrap._core.prompt.blocks import tail_digest, tools_block
 from cachewrap._core.prompt.draft import Draft
-from cachewrap._core.prompt.editor import SYSTEM, TOOLS
-from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN, build_prompt
+from cachewrap._core.prompt.editor import TOOLS
+from cachewrap._core.prompt.lines import Outline
+from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN, Prompt, build_prompt
 from cachewrap._core.stages import Arranged, Fallback, Given, Planned, Target
 
 MOST_MESSAGES = 200_000
 MOST_BYTES = 64_000_000
-_WITH_A_DIGIT = re.compile(r"\S*\d\S*")
+MOST_OUTLINES = 32
+"""How many blocks at each end of a prompt have their lines remembered."""
+LONGEST_TEXT = 32_000
+"""Of each that is kept for `show_text`."""
 
 
 class Unplannable(Exception):
@@ -78,23 +80,23 @@ async def run(
 ) -> Planned:
     """`claim` runs under the same lock as planning, or two calls could each expect the other to write."""
     given = read(target, body)
-    if fetch and given.route not in store.memory:  # a new worker needs what its route has learned for the layout
-        await fetch(target.endpoint, given.route, [given.previous_tail])
+    route_key = xxh3(given.identity.encode(), target.endpoint ^ 3)
+    route = await _find_route(given, route_key, store, fetch)
     with store.lock:
-        traffic = Traffic(store.memory.stats(target.endpoint, Endpoint), store.memory.stats(given.route, Route))
+        traffic = Traffic(store.memory.stats(target.endpoint, Endpoint), store.memory.stats(route, Route))
         if suspended := traffic.suspended(now) & {"edits", "additions", "writes"}:
             fallback = max(fallback, Fallback.NO_EDITS if suspended == {"edits"} else Fallback.SCOPE_ONLY)
         before = store.memory.index.get(given.previous_tail)
         before = before if before and before.endpoint == target.endpoint else None
         layout = _choose_layout(given, traffic, before, fallback, now)
-    arranged = _arrange(given, traffic, fallback, layout, before, store)
+    arranged = _arrange(given, traffic, fallback, layout)
     keys = index_keys(arranged.prompt)
     lookups = keys + previous_ends(arranged.prompt)
     if fetch:
-        others = [given.previous_tail, given.tail, *_latest_keys(given), response_key(target, given.previous_id)]
-        await fetch(target.endpoint, given.route, lookups + others)
+        others = [given.previous_tail, given.tail, *_latest_keys(traffic), response_key(target, given.previous_id)]
+        await fetch(target.endpoint, route, lookups + others)
     with store.lock:
-        planned = _plan(arranged, store.memory, keys, lookups, now, stop)
+        planned = _plan(arranged, store.memory, [*keys, route_key], lookups, now, stop)
         if not before:
             _watch(given, traffic, planned.earlier)
         if claim:
@@ -108,14 +110,14 @@ def read(target: Target, body: Json) -> Given:
         draft = Draft(editor, body)
     except (TypeError, AttributeError):
         raise Unplannable from None
-    system = "".join([text for _, _, text in draft.system_texts])
+    system = "\n".join([text for _, _, text in draft.system_texts])
     if len(draft.rows) > MOST_MESSAGES or len(system) > MOST_BYTES:
         raise Unplannable
     tools, movable = tools_block(editor, draft.contents[TOOLS]), find_movable(draft, target.volatile)
-    scope, opening = xxh3(f"{target.scope!r}{editor.name}{target.is_shadow}".encode()), _opening(draft)
+    scope = xxh3(f"{target.scope!r}{editor.name}{target.is_shadow}".encode())
     values = {one.key: one.value for one in movable[:MOST_PLACES]}
     return Given(
-        *(target, draft, tools, opening, xxh3(opening.to_bytes(8), target.endpoint)),
+        *(target, draft, tools, identifying_text(draft, system)),
         *(editor.previous(body), editor.repeats(body, target.betas), movable),
         turn=Turn(xxh3(system.encode(), xxh3(tools.data or b"")), reply_digest(draft, draft.reply), values),
         tail=tail_digest(draft, scope, len(draft.rows)),
@@ -123,12 +125,20 @@ def read(target: Target, body: Json) -> Given:
     )
 
 
-def _opening(draft: Draft) -> int:
-    """Tells one application's prompts from another's by how they open, whatever date or id they open with."""
-    if not draft.system_texts and draft.contents[TOOLS]:
-        return digest(sorted(map(draft.editor.tool_name, draft.parts(TOOLS))))
-    texts = draft.system_texts or draft.texts(range(draft.head_rows, len(draft.rows))[:1])
-    return digest(_WITH_A_DIGIT.sub("", texts[0][2][:160] if texts else "")[:48])
+async def _find_route(given: Given, key: int, store: Knowledge, fetch: Fetch | None) -> int:
+    """`key` is the index key of a request with the very same identifying text."""
+    if same := store.memory.index.get(key):
+        return same.route
+    endpoint = given.target.endpoint
+    fixed = fixed_lines(given.identity, endpoint)
+    with store.lock:
+        route = find_route(store.memory, fixed)
+    if not route and fetch:  # a new worker needs what the route has learned before it chooses a layout
+        await fetch(endpoint, digest(fixed.sample), [key, given.previous_tail, *fixed.sample])
+        if other := next(filter(None, map(store.memory.index.get, [key, *fixed.sample])), None):
+            await fetch(endpoint, other.route, [])
+    with store.lock:
+        return (route or find_route(store.memory, fixed) or new_route(store.memory, fixed)).key
 
 
 def _watch(given: Given, traffic: Traffic, earlier: PastRequest | None) -> None:
@@ -167,34 +177,15 @@ def _choose_layout(
     )
 
 
-def _arrange(
-    given: Given,
-    traffic: Traffic,
-    fallback: Fallback,
-    layout: Layout | None,
-    before: PastRequest | None,
-    store: Knowledge,
-) -> Arranged:
-    target, rules, changes = given.target, given.target.rules, list[str]()
-    sent = planned = given.draft
+def _arrange(given: Given, traffic: Traffic, fallback: Fallback, layout: Layout | None) -> Arranged:
+    target, draft, moves = given.target, given.draft, list[str]()
     if layout is not None:
-        sent = planned = move(given.draft, rules, layout, target.volatile, target.reorder == "anywhere", changes)
-        with store.lock:
-            rows = rows_to_search(sent, rules, traffic.route.layout, lambda: before is not None)
-            is_markable = target.editor.string_system and rules.caching == "markers"
-            cuts = tuple(one for one in sent.cuts if not (is_markable and one[0] == SYSTEM))
-            cuts += find_cuts(
-                sent, rules, traffic.route.layout, [row for row in rows if all(row != one[0] for one in cuts)]
-            )
-        if cuts:
-            planned = sent.fork()
-            sent = planned if rules.caching == "markers" else sent
-            cut(planned, cuts, changes if rules.caching == "markers" else [])
+        draft = move(draft, target.rules, layout, target.volatile, target.reorder == "anywhere", moves)
     root = response_key(target, given.previous_id) if given.previous_id else target.endpoint
-    prompt = build_prompt(planned, rules, root, None if TOOLS in planned.edited else given.tools)
+    prompt = build_prompt(draft, target.rules, root, None if TOOLS in draft.edited else given.tools)
     if not 0 < prompt.end <= MOST_BYTES:
         raise Unplannable
-    return Arranged(given, traffic, fallback, layout or Layout(), sent, tuple(changes), prompt)
+    return Arranged(given, traffic, fallback, layout is not None, layout or Layout(), tuple(moves), prompt)
 
 
 def _plan(
@@ -202,15 +193,17 @@ def _plan(
 ) -> Planned:
     given, traffic, prompt, index = arranged.given, arranged.traffic, arranged.prompt, memory.index
     target, rules, is_whole = given.target, given.target.rules, given.previous_id is None
-    match = match_prefix(prompt, index, lookups, given.previous_tail, arranged.layout.moved, now)
-    segments, parent = divide(prompt, match, is_first=not traffic.route.calls), match.parent
+    match = match_prefix(prompt, index, lookups, given.previous_tail, arranged.layout.moved, arranged.may_edit, now)
+    observe_ending(traffic.route, prompt, match)
+    segments, parent = divide(prompt, match, traffic.route, arranged.may_edit), match.parent
     continued = None if is_whole else index.get(response_key(target, given.previous_id))
     if continued:
         count_return(traffic, rules, Sender(continued, 0, continued.end), now)
     elif is_whole and not stop and rules.caching == "markers":
-        observe(traffic, rules, match, segments, now)
+        observe(traffic, prompt, match, segments, now)
     for stats in traffic:
         stats.calls += 1
+    traffic.route.openings += match.situation == Kind.OPENING
 
     tokens_per_byte = traffic.endpoint.token_scale / BYTES_PER_TOKEN
     planner = Planner(
@@ -220,11 +213,12 @@ def _plan(
     plan = _choose_breakpoints(arranged, planner, now, stop) if steers else planner.leave()
 
     earlier = continued or match.previous or (parent if match.situation == Kind.APPENDED else None)
-    latest = _latest_keys(given)
+    latest = _latest_keys(traffic)
     same_tail, recent = index.get(given.tail), list(filter(None, map(index.get, latest)))
+    outlines, own_bytes = _outlines(prompt, match)
     past = PastRequest(
-        *(int.from_bytes(urandom(8)), now, target.endpoint, given.route, xxh3(target.model.encode())),
-        index_keys=[*keys, *latest, given.tail] if is_whole else [],
+        *(int.from_bytes(urandom(8)), now, target.endpoint, traffic.route.key, xxh3(target.model.encode())),
+        index_keys=array("Q", [*keys, *latest, given.tail, *traffic.route.lines] if is_whole else []),
         keys=array("Q", prompt.keys),
         ends=array("I", prompt.ends),
         tools_end=prompt.tools_end,
@@ -234,10 +228,17 @@ def _plan(
         match=match.end,
         segments=segments if is_whole else [],
         entries=plan.entries_after(match.entries, now),
-        turn=given.turn._replace(moved=arranged.layout.moved, edited=bool(arranged.edits)),
-        affinity=_affinity(arranged, earlier, now) if rules.affinity_field or rules.affinity_header else 0,
+        other_entries=match.other_entries[-MOST_ENTRIES:],
+        turn=given.turn._replace(moved=arranged.layout.moved, edited=bool(arranged.moves or plan.cuts)),
+        outlines=outlines,
+        own_bytes=own_bytes,
     )
-    keep_evidence(past, prompt, match, target.show_text)
+    if rules.affinity_field or rules.affinity_header:
+        past.affinity = routing_key(prompt, match, traffic.route, earlier, target.endpoint, target.scope, now)
+    if target.show_text:
+        past.texts = {index: b"\n".join(prompt.lines(index))[:LONGEST_TEXT] for index in outlines}
+    if target.kept_alive and past.entries:  # all who keep this entry alive look for its last sender
+        past.index_keys.append(prompt.key(past.entries[-1].position))
     memory.add(past)
     superseded = parent.name if parent and match.end == parent.end < prompt.end and parent.ready is not None else 0
     memory.drop(superseded)
@@ -262,21 +263,23 @@ def _choose_breakpoints(arranged: Arranged, planner: Planner, now: float, stop: 
     )
 
 
-def _affinity(arranged: Arranged, earlier: PastRequest | None, now: float) -> int:
-    """A routing key for this kind of prompt, spread over several once it is busy. A conversation keeps its own."""
-    target, route, prompt = arranged.given.target, arranged.traffic.route, arranged.prompt
-    route.calls_a_minute, route.last_call = route.calls_a_minute * exp(min(route.last_call - now, 0) / 60) + 1, now
-    if earlier and earlier.affinity and earlier.endpoint == target.endpoint:
-        return earlier.affinity
-    pays_per_key = target.rules.caching == "markers" and target.rules.affinity_field in target.rules.resets
-    shards = 1 if pays_per_key else 1 << max(ceil(log2(route.calls_a_minute / REQUESTS_PER_KEY)), 0)
-    first_turn = xxh3(prompt.blocks[min(prompt.count(prompt.head_end), len(prompt.blocks) - 1)])
-    return digest(target.scope, arranged.given.opening, first_turn % shards)
+def _outlines(prompt: Prompt, match: PrefixMatch) -> tuple[dict[int, Outline], int]:
+    """Those of the blocks at both ends, and the bytes of those that are new. The rest are an earlier request's."""
+    parent, known, count = match.parent, prompt.count(match.end), len(prompt.blocks)
+    kept = {index: outline for index, outline in parent.outlines.items() if index < known} if parent else {}
+    own_bytes = parent.own_bytes if parent and match.end == parent.end else 0  # it is about to be dropped
+    opening = range(min(prompt.count(prompt.head_end) + 4, count, MOST_OUTLINES))
+    for index in {*opening, *range(max(known, count - 8), count), *prompt.texts[-2:]} - kept.keys():
+        kept[index] = prompt.outline(index)
+        own_bytes += 150 + 4 * len(kept[index].lines)
+    for index in sorted(kept)[MOST_OUTLINES:-MOST_OUTLINES] if len(kept) > 2 * MOST_OUTLINES else ():
+        own_bytes -= 150 + 4 * len(kept.pop(index).lines)
+    return kept, max(own_bytes, 0)
 
 
-def _latest_keys(given: Given) -> list[int]:
+def _latest_keys(traffic: Traffic) -> list[int]:
     """The index keys of whichever request came last on this route, and at this endpoint."""
-    return [given.route ^ 1, given.target.endpoint ^ 1]
+    return [traffic.route.key ^ 1, traffic.endpoint.key ^ 1]
 
 
 def response_key(target: Target, response_id: str | None) -> int:

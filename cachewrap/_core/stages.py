@@ -55,9 +55,8 @@ class Given(NamedTuple):
     target: Target
     draft: Draft
     tools: Block
-    opening: int
-    """A digest of how it opens."""
-    route: int
+    identity: str
+    """The text by which its route is found."""
     previous_id: str | None
     """That of the stored history which it continues."""
     repeats: Repeats
@@ -74,9 +73,9 @@ class Arranged(NamedTuple):
     given: Given
     traffic: Traffic
     fallback: Fallback
+    may_edit: bool
     layout: Layout
-    draft: Draft
-    edits: tuple[str, ...]
+    moves: tuple[str, ...]
     prompt: Prompt
 
 
@@ -103,3 +102,7 @@ class Planned(NamedTuple):
     """The last requests on its route and at its endpoint."""
     superseded: int
     """The name of a past request that this one contains whole, and replaces; or 0."""
+
+    @property
+    def is_edited(self) -> bool:
+        return self.past.turn.edited

@@ -1,6 +1,8 @@
 """Writes a plan into the request that is sent: its breakpoints, and the few fields that a provider's cache goes by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from cachewrap._base.data import Json, digest
 from cachewrap._core.plan.planner import Plan
@@ -35,9 +37,9 @@ def as_given(target: Target, body: Json) -> Request:
 
 
 def write(planned: Planned, plan: Plan, asks_usage: bool = False) -> Request:
-    target, arranged, changes = planned.given.target, planned.arranged, list(planned.arranged.edits)
+    target, arranged, changes = planned.given.target, planned.arranged, list(planned.arranged.moves)
     editor, rules = target.editor, target.rules
-    draft = _marked(planned.prompt, plan.breakpoints, changes) if plan.breakpoints else arranged.draft
+    draft = mark(planned.prompt, plan.breakpoints, plan.cuts, changes)
     request = Request(draft.body(keep_strings=rules.caching != "markers"), {}, changes)
     if planned.steers:
         _write_lifetime(planned, plan, request)
@@ -75,15 +77,33 @@ def _scoped(request: Request, target: Target) -> Request:
     return request
 
 
-def _marked(prompt: Prompt, breakpoints: dict[int, int], changes: list[str]) -> Draft:
+def mark(prompt: Prompt, breakpoints: dict[int, int], cuts: Sequence[int], changes: list[str]) -> Draft:
+    """A copy of the prompt's draft with these breakpoints and cuts."""
     draft, rules, editor, first = prompt.draft.fork(), prompt.rules, prompt.draft.editor, len(changes)
-    for position, lifetime in sorted(breakpoints.items(), reverse=True):
-        if spot := prompt.markable_part(position):
-            parts, (row, index) = draft.parts(spot[0]), spot
-            parts[index : index + 1] = editor.marked(parts[index], rules.stated_ttl(lifetime))
-            draft.set(row, parts)
-            changes.insert(first, f"marked {editor.place(row, index)} for {rules.ttl(lifetime)}")
-    if editor.one_shape:
+    by_block: dict[int, list[int]] = {}
+    for position in sorted({*breakpoints, *cuts}):
+        by_block.setdefault(prompt.count(position - 1), []).append(position)
+    for block, positions in reversed(by_block.items()):  # from the end, so that the parts before keep their indexes
+        start, stop = prompt.ends[block : block + 2]
+        row, index = prompt.markable_part(stop) or prompt.locate(stop)[:2]
+        parts, ends = draft.parts(row), sorted({*positions, stop})
+        pieces, said = [parts[index]], []
+        if len(ends) > 1:
+            *texts, last = (
+                prompt.blocks[block][one - start : other - start].decode() for one, other in pairwise([start, *ends])
+            )
+            pieces = [*map(editor.text, texts), {**parts[index], "text": last}]
+            where = "a line end" if len(texts) == 1 else f"{len(texts):,} line ends"
+            said.append(f"cut {editor.place(row, None)} at {where}")
+        sent: list[Json] = []
+        for number, (end, piece) in enumerate(zip(ends, pieces, strict=True)):
+            if lifetime := breakpoints.get(end):
+                said.append(f"marked {editor.place(row, index + number)} for {rules.ttl(lifetime)}")
+            sent += editor.marked(piece, rules.stated_ttl(lifetime)) if lifetime else [piece]
+        parts[index : index + 1] = sent
+        draft.set(row, parts)
+        changes[first:first] = said
+    if editor.one_shape and by_block:
         for row in range(SYSTEM, len(draft.rows)):
             if isinstance(text := draft.contents[row], str) and text.strip():
                 draft.set(row, draft.parts(row))

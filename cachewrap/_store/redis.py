@@ -125,9 +125,7 @@ class RedisStore(MemoryStore):
     def save(self, traffic: Traffic, past: PastRequest, superseded: int = 0, claimed: Sequence[int] = ()) -> Job[None]:
         def job() -> None:
             with self.lock:
-                values = list(
-                    map(pack, (*traffic, replace(past, response_id=None, fingerprints={}, own_bytes=0, texts=None)))
-                )
+                values = list(map(pack, (*traffic, replace(past, response_id=None, texts=None))))
                 keys = _names("stats", [stats.key for stats in traffic]) + _names("request", (past.name, superseded))
                 keys += _names("at", past.index_keys)
             seconds = max([REQUEST_SECONDS, *(entry.lifetime for entry in past.entries)])

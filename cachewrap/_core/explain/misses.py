@@ -7,12 +7,12 @@ from typing import NamedTuple
 from cachewrap._base.data import common_length
 from cachewrap._base.stats import Miss, PromptMap, Reason
 from cachewrap._base.usage import Usage
-from cachewrap._core.explain.evidence import differs_only_in_order, fingerprint, line_digests, lines_of
 from cachewrap._core.layout.movable import Movable
 from cachewrap._core.plan.match import common_prefix
 from cachewrap._core.plan.memory import PastRequest
 from cachewrap._core.plan.rates import Kind
 from cachewrap._core.prompt.editor import SYSTEM, TOOLS
+from cachewrap._core.prompt.lines import Outline
 from cachewrap._core.stages import Planned
 
 NOTICEABLE = 200
@@ -148,8 +148,8 @@ class _Explainer:
 
     def _has_like_head(self, earlier: PastRequest) -> bool:
         def lines(past: PastRequest) -> set[int]:
-            marks = (past.fingerprints.get(at, b"") for at in range(1, past.ends.index(past.head_end) + 1))
-            return {line for mark in marks for line in line_digests(mark)}
+            head = (outline for index, outline in past.outlines.items() if past.ends[index] < past.head_end)
+            return {line for outline in head for line in outline.lines}
 
         ours, theirs = lines(self.past), lines(earlier)
         return len(ours & theirs) > len(ours ^ theirs)
@@ -169,17 +169,13 @@ class _Explainer:
                 return miss("setting_changed", f"{name} changed", tokens, name)
 
         position = prompt.count(common) + 1
-        ours, theirs = fingerprint(prompt, position), earlier.fingerprints.get(position, b"")
-        line = common_length(line_digests(ours), line_digests(theirs))
+        ours, theirs = prompt.outline(position - 1), earlier.outlines.get(position - 1)
+        line = common_length(ours.lines, theirs.lines) if theirs else 0
         if position == 1 and (prompt.tools_end or earlier.tools_end):
-            reason, place, what = self._tools_change(
-                ours * bool(prompt.tools_end), theirs * bool(earlier.tools_end), line
-            )
+            reason, place, what = self._tools_change(ours, theirs, line)
         elif common < prompt.head_end and (span := self._changed_span(earlier)):
             return self._line_change(span, position, tokens)
         else:
-            position, line = self._across_cuts(position, line, theirs)
-            self.broke_at = prompt.ends[position - 1]
             reason, place, what = self._text_change(earlier, position, ours, theirs, line)
         found = miss(reason, f"{place} {what}", tokens, place)
         return found if past.texts is None else self._with_text(found, earlier, position, line)
@@ -201,42 +197,30 @@ class _Explainer:
             fix = 'Here it can only go to the end of the system prompt; reorder="anywhere" lets it follow the history.'
         return replace(miss("system_changed", f"{place} changed", tokens, place), fix=fix)
 
-    def _across_cuts(self, position: int, line: int, theirs: bytes) -> tuple[int, int]:
-        """If a text has just been cut and the earlier one was not, finds the piece and the line that differ."""
-        prompt, before = self.prompt, line_digests(theirs)
-        row = prompt.locate(prompt.ends[position])[0]
-        while row in prompt.draft.edited and position < prompt.firsts[row + 1]:
-            piece = line_digests(fingerprint(prompt, position))[:-1]  # its last line is empty, and goes on in the next
-            if not piece or before[: len(piece)] != piece:
-                break
-            position, before = position + 1, before[len(piece) :]
-            line = common_length(line_digests(fingerprint(prompt, position)), before)
-        return position, line
-
-    def _tools_change(self, ours: bytes, theirs: bytes, index: int) -> tuple[Reason, str, str]:
-        sent, now, before = self.prompt.draft.parts(TOOLS), line_digests(ours), line_digests(theirs)
+    def _tools_change(self, ours: Outline, theirs: Outline | None, index: int) -> tuple[Reason, str, str]:
+        sent, now, before = self.prompt.draft.parts(TOOLS), ours.lines, theirs.lines if theirs else ()
         index = self.given.parts(TOOLS).index(sent[index]) if index < len(sent) else index
         place = self.given.editor.place(TOOLS, index if now and before else None)
         if sorted(now) == sorted(before):
             return "tools_changed", place, "is in another place in the list"
-        if differs_only_in_order(ours, theirs):
+        if theirs and ours.unordered == theirs.unordered != 0:
             return "key_order", place, "has its JSON keys in another order"
         added = len(now) - len(before) if now and before else 0
         return "tools_changed", place, "was added" if added > 0 else "was removed" if added else "changed"
 
     def _text_change(
-        self, earlier: PastRequest, position: int, ours: bytes, theirs: bytes, line: int
+        self, earlier: PastRequest, position: int, ours: Outline, theirs: Outline | None, line: int
     ) -> tuple[Reason, str, str]:
         prompt = self.prompt
         head, earlier_head = prompt.count(prompt.head_end), earlier.ends.index(earlier.head_end)
         if head < position <= earlier_head:
             return "system_changed", self.given.editor.place(SYSTEM, None), "was shortened"
-        if differs_only_in_order(ours, theirs):
+        if theirs and ours.unordered == theirs.unordered != 0:
             return "key_order", self._place(position, None), "has its JSON keys in another order"
         turns_before, turns_now = len(earlier.ends) - 1 - earlier_head, prompt.count(prompt.reply_start) - head
         if position > head and self.match.previous and turns_before > turns_now:
             return "history_trimmed", self._place(position, None), "no longer follows the same history"
-        has_lines = bool(theirs) and max(len(line_digests(ours)), len(line_digests(theirs))) > 1
+        has_lines = theirs and max(len(ours.lines), len(theirs.lines)) > 1
         place = self._place(position, line if has_lines else None)
         return "system_changed" if position <= head else "message_changed", place, "changed"
 
@@ -245,7 +229,7 @@ class _Explainer:
         prompt, given = self.prompt, self.given
         row, part, _ = prompt.locate(prompt.ends[position])
         if row in prompt.draft.edited or prompt.draft.rows is not given.rows:
-            lines = [text.decode(errors="replace") for text in lines_of(prompt, position)]
+            lines = [text.decode(errors="replace") for text in prompt.lines(position - 1)]
             wanted = next((text for text in lines[line or 0 :] if text.strip()), lines[0])
             row -= len(prompt.draft.rows) - len(given.rows)
             for row_there, part_there, text in given.texts([row, *range(SYSTEM, given.head_rows)]):
@@ -257,7 +241,7 @@ class _Explainer:
         return given.editor.place(row, None if is_whole else part) + ("" if line is None else f", line {line + 1}")
 
     def _with_text(self, found: Miss, earlier: PastRequest, position: int, line: int) -> Miss:
-        both = ((earlier.texts or {}).get(position, b"").split(b"\n"), lines_of(self.prompt, position))
+        both = ((earlier.texts or {}).get(position - 1, b"").split(b"\n"), self.prompt.lines(position - 1))
         before, after = (b"".join(lines[line : line + 1]).decode(errors="ignore") for lines in both)
         same = common_length(before, after)
         text = " -> ".join(side[max(same - 60, 0) : same + 60] for side in (before, after))

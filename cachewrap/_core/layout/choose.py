@@ -12,8 +12,6 @@ from cachewrap._core.layout.movable import Movable
 from cachewrap._core.prompt.draft import Draft
 from cachewrap._core.prompt.editor import SYSTEM, TOOLS
 
-Cuts = tuple[tuple[int, int, int], ...]
-"""The row, part and offset at which each known stable start of a text ends."""
 MOST_PLACES = 32
 
 

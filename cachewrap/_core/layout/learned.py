@@ -35,16 +35,13 @@ class LayoutStats:
     clocks: dict[str, Sighting] = field(default_factory=dict)
     moving: dict[str, bool] = field(default_factory=dict)
     """The places seen to change, and whether they do so within a conversation."""
-    paragraphs: dict[str, list[int]] = field(default_factory=dict)
-    cuts: dict[str, int] = field(default_factory=dict)
     replays_thinking: bool = False
     safe_turns: int = 0
     """The evidence that editing a prompt here loses no reasoning."""
 
     @property
     def weight(self) -> int:
-        digests = sum(map(len, self.paragraphs.values())) + sum(map(len, self.tool_orders.values()))
-        return 40 * digests + 150 * (len(self.clocks) + len(self.moving) + len(self.cuts))
+        return 40 * sum(map(len, self.tool_orders.values())) + 150 * (len(self.clocks) + len(self.moving))
 
 
 def remember(recent: dict[str, Value], key: str, value: Value, limit: int) -> None:

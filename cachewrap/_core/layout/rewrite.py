@@ -1,12 +1,10 @@
 """Carries a layout out. Every line of text is kept verbatim; only blank lines around a moved one may differ."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 
 from cachewrap._base.rules import Rules
-from cachewrap._core.layout.choose import Cuts, Layout, may_leave, tool_names
+from cachewrap._core.layout.choose import Layout, may_leave, tool_names
 from cachewrap._core.layout.clock import leads_on
 from cachewrap._core.layout.movable import Movable, declared_lines
 from cachewrap._core.prompt.draft import Draft
@@ -37,24 +35,6 @@ def move(
     return draft
 
 
-def cut(draft: Draft, cuts: Cuts, changes: list[str]) -> None:
-    offsets: dict[tuple[int, int], list[int]] = {}
-    for row, part, stop in sorted(set(cuts)):
-        offsets.setdefault((row, part), []).append(stop)
-    added: Counter[int] = Counter()
-    for (row, part), stops in offsets.items():
-        parts, index = draft.parts(row), part + added[row]
-        text = parts[index]["text"]
-        stops = [stop for start, stop in pairwise([0, *stops]) if text[start:stop].strip()]
-        pieces = [draft.editor.text(text[start:stop]) for start, stop in pairwise([0, *stops])]
-        parts[index : index + 1] = [*pieces, {**parts[index], "text": text[stops[-1] :]}]
-        draft.set(row, parts)
-        added[row] += len(stops)
-        draft.stable_ends += tuple((row, count) for count in range(index + 1, index + 1 + len(stops)))
-        where = "a line end" if len(stops) == 1 else f"{len(stops)} line ends"
-        changes.append(f"cut {draft.editor.place(row, None)} at {where}")
-
-
 def _order_tools(draft: Draft, order: tuple[int, ...]) -> None:
     tools, slots = draft.parts(TOOLS), list(tool_names(draft))
     source = {slot: slots[index] for slot, index in zip(slots, order, strict=True)}
@@ -67,10 +47,8 @@ def _move_system_text(draft: Draft, given: Draft, rules: Rules, layout: Layout, 
         by_end.setdefault(_last_row_like(given, one.row, anywhere), []).append(one)
     for row, group in list(by_end.items()):
         runs = [one[:3] for one in group]
-        if (offset := _start_if_last(given, row, runs)) is not None:
-            # No late line has left this text if the offset is to hold.
-            if offset and not any(one[:2] == group[0][:2] for one in layout.late):
-                draft.cuts += ((row, group[0].part, offset),)
+        if size := _size_if_last(given, row, runs):  # a cut will do
+            draft.changing_ends += ((row, size),)
             del by_end[row]
         elif leads_on(_closing_text(given, row, [*runs, *(one[:3] for one in layout.late)])):
             del by_end[row]
@@ -80,8 +58,7 @@ def _move_system_text(draft: Draft, given: Draft, rules: Rules, layout: Layout, 
     texts = {one: lifted[one[:3]] for one in moved if one[:3] in lifted}
     for row, group in by_end.items():
         if found := [texts[one] for one in group if one in texts]:
-            _append(draft, row, found)
-            draft.stable_ends += ((row + 1, -1),)  # counted from the next row, since this one may yet be cut
+            draft.changing_ends += ((row, _append(draft, row, found)),)
     by_role: dict[str, list[Movable]] = {}
     for one in layout.late:
         if one in texts:
@@ -116,7 +93,7 @@ def _move_user_text(draft: Draft, patterns: Sequence[re.Pattern[str]]) -> list[i
     rows = []
     for row in filter(draft.is_users_own, range(draft.head_rows, len(draft.rows))):
         runs = [(row, part, run) for _, part, text in draft.texts([row]) for run in declared_lines(text, patterns)]
-        stays = not runs or _start_if_last(draft, row, runs) is not None or leads_on(_closing_text(draft, row, runs))
+        stays = not runs or _size_if_last(draft, row, runs) or leads_on(_closing_text(draft, row, runs))
         if not stays and (lifted := _lift(draft, runs)):
             _append(draft, row, [lifted[run] for run in runs if run in lifted])
             rows.append(row)
@@ -129,17 +106,19 @@ def _without_lines(text: str, row: int, part: int, runs: Sequence[Lines]) -> lis
     return ["" if number in gone else line for number, line in enumerate(text.split("\n"))]
 
 
-def _start_if_last(draft: Draft, row: int, runs: Sequence[Lines]) -> int | None:
-    """If nothing else follows the first of these runs in this row: its offset, or 0 where its part starts with it."""
+def _size_if_last(draft: Draft, row: int, runs: Sequence[Lines]) -> int:
+    """The bytes from the first of these runs to the end of this row, if they are all that is there; otherwise 0."""
     first_row, first_part, first = runs[0]
-    texts = [(part, text) for _, part, text in draft.texts([row]) if part >= first_part]
-    if first_row != row or texts[-1][0] < len(draft.parts(row)) - 1 - bool(draft.editor.text_type is None):
-        return None
-    for part, text in texts:
-        if "".join(_without_lines(text, row, part, runs)[first.start if part == first_part else 0 :]).strip():
-            return None
-    before = texts[0][1].split("\n")[: first.start]
-    return sum(map(len, before)) + len(before) if "".join(before).strip() else 0
+    size = 0
+    for index, part in enumerate(draft.parts(row)[first_part:] if first_row == row else (), first_part):
+        if draft.is_plain_text(part):
+            start = first.start if index == first_part else 0
+            if "".join(_without_lines(part["text"], row, index, runs)[start:]).strip():
+                return 0
+            size += len(part["text"].split("\n", start)[-1].encode())
+        elif draft.editor.unmarked(part)[0] is not None:
+            return 0
+    return size
 
 
 def _closing_text(draft: Draft, row: int, runs: Sequence[Lines]) -> str:
@@ -167,12 +146,14 @@ def _lift(draft: Draft, runs: Sequence[Lines]) -> dict[Lines, str]:
             continue  # the caller's breakpoint might lose its block
         else:
             del parts[part]
-            draft.cuts = ()  # the parts have been renumbered
         draft.set(row, parts)
         lifted |= {(row, part, run): "\n".join(lines[run.start : run.stop]) for run in own}
     return lifted
 
 
-def _append(draft: Draft, row: int, texts: list[str]) -> None:
+def _append(draft: Draft, row: int, texts: list[str]) -> int:
+    """Gives the bytes added."""
     parts = draft.parts(row)
-    draft.set(row, [*parts, draft.editor.text("\n\n".join(["", *texts] if parts else texts))])
+    text = "\n\n".join(["", *texts] if parts else texts)
+    draft.set(row, [*parts, draft.editor.text(text)])
+    return len(text.encode())

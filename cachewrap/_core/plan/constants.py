@@ -21,6 +21,8 @@ ENDPOINT_MEMORY, ROUTE_MEMORY = 400.0, 100.0
 """How many outcomes are remembered, so that the rates follow a change in the traffic."""
 QUICK, SLOW = 60.0, 900.0
 """The typical seconds until a return within, and beyond, the shortest lifetime."""
+ELSEWHERE_STRENGTH = 1.5
+"""Low, because workers that do share a conversation read each other's writes nearly every time."""
 ELSEWHERE_HALF_LIFE = 1800.0
 """Seconds after which it counts half that other workers did not read our writes. Forgetting makes us try again."""
 
@@ -34,5 +36,9 @@ MOST_ENTRIES = 12
 """The cache entries remembered along one prompt. A request can mark only four."""
 IMPLICIT_LOOKBACK = 40
 """In blocks: the provider's own breakpoint looks at twenty earlier turns."""
+RECENT_ENDINGS = 4
+"""Of how many texts that came back in part it is remembered how many last lines did not. The most is assumed."""
 REQUESTS_PER_KEY = 15
 """A minute's traffic that one routing key takes before it overflows to machines without the entry."""
+BUSY_SECONDS = 300
+"""Traffic is averaged over this long before it is spread over keys: each new key costs a write, so a burst must not."""

@@ -41,7 +41,7 @@ from cachewrap._core.plan.traffic import Traffic
 UNWRITTEN = 0
 """The lifetime that stands for not writing."""
 _PRIORS = {
-    **dict.fromkeys((Kind.OPENING, Kind.CHANGED_HEAD, Kind.RESTARTED), UNSURE),
+    **dict.fromkeys((Kind.OPENING, Kind.CHANGED_HEAD, Kind.RESTARTED, Kind.BODY), UNSURE),
     **dict.fromkeys((Kind.DROPPED, Kind.STUCK), UNLIKELY),
 }
 

@@ -2,17 +2,20 @@
 
 from functools import cache
 
+from cachewrap._base.data import common_length
 from cachewrap._base.rules import Rules
+from cachewrap._core.plan.constants import RECENT_ENDINGS
 from cachewrap._core.plan.match import PrefixMatch, Sender
 from cachewrap._core.plan.memory import Segment
 from cachewrap._core.plan.rates import Kind, Label, ReuseRate
-from cachewrap._core.plan.traffic import Traffic
+from cachewrap._core.plan.traffic import Route, Traffic
+from cachewrap._core.prompt.prompt import WORTH_A_CUT, Prompt
 
 
-def observe(traffic: Traffic, rules: Rules, match: PrefixMatch, segments: list[Segment], now: float) -> None:
+def observe(traffic: Traffic, prompt: Prompt, match: PrefixMatch, segments: list[Segment], now: float) -> None:
     for sender in match.senders:
         # A history that came from elsewhere was kept warm there, so the time since we last saw it is not a pause.
-        count_return(traffic, rules, sender, now, is_timed=match.situation != Kind.ELSEWHERE)
+        count_return(traffic, prompt.rules, sender, now, is_timed=match.situation != Kind.ELSEWHERE)
     if match.situation != Kind.OPENING:
         elsewhere = traffic.route.elsewhere
         elsewhere.share += ((match.situation == Kind.ELSEWHERE) - elsewhere.share) / 10
@@ -20,6 +23,15 @@ def observe(traffic: Traffic, rules: Rules, match: PrefixMatch, segments: list[S
         for stats, label in zip(traffic, levels(segment.label), strict=True):
             rate = stats.rates.get(label) or stats.rates.setdefault(label, ReuseRate(now))
             rate.count_sent(now, stats.memory)
+
+
+def observe_ending(route: Route, prompt: Prompt, match: PrefixMatch) -> None:
+    """Notes how many of its last lines a text lacks, where it comes back for the first time and only in part."""
+    parent, index = match.parent, prompt.count(match.end)
+    if parent and parent.route == route.key and prompt.is_inside(match.end) and match.end >= parent.match + WORTH_A_CUT:
+        theirs = parent.outlines[index].lines
+        endings = route.head_endings if match.end < prompt.head_end else route.turn_endings
+        endings[:] = [*endings, len(theirs) - common_length(prompt.outline(index).lines, theirs)][-RECENT_ENDINGS:]
 
 
 def count_return(traffic: Traffic, rules: Rules, sender: Sender, now: float, is_timed: bool = True) -> None:
@@ -30,8 +42,10 @@ def count_return(traffic: Traffic, rules: Rules, sender: Sender, now: float, is_
         return  # no entry would have lasted
     for level, stats in enumerate(traffic if past.route == traffic.route.key else traffic[:1]):
         begin = 0
-        for end, _, label in past.segments:
-            if (overlap := min(end, stop) - max(begin, start)) > 0 and (rate := stats.rates.get(levels(label)[level])):
+        for end, times, label in past.segments:
+            # New text that came back only in part could not have been read, since its breakpoint is at its end.
+            overlap = min(end, stop) - max(begin, start) if times > 1 or end <= stop else 0
+            if overlap > 0 and (rate := stats.rates.get(levels(label)[level])):
                 rate.count_returned(overlap / (end - begin), now, gap)
             begin = end
         if is_timed and start < past.head_end:

@@ -1,30 +1,29 @@
 """Relates a prompt to the requests before it: who last sent each part, and what they left in the cache.
 
 A request is indexed under only a few of its prefixes, so a lookup costs the same however much traffic has been seen.
-Any request found gives its exact common prefix by bisection, because a key covers everything before it.
+Any request found gives its exact common prefix by bisection, because a key covers everything before it, and then by
+comparing the lines of the first block that differs.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from cachewrap._base.rules import Rules
-from cachewrap._core.plan.constants import FAMILIAR
-from cachewrap._core.plan.memory import Entry, PastRequest, Segment
-from cachewrap._core.plan.rates import Kind, Label
+from cachewrap._base.data import common_length
+from cachewrap._core.plan.memory import Entry, PastRequest
+from cachewrap._core.plan.rates import Kind
 from cachewrap._core.prompt.editor import SYSTEM
-from cachewrap._core.prompt.prompt import Prompt
+from cachewrap._core.prompt.lines import line_start
+from cachewrap._core.prompt.prompt import WORTH_A_CUT, Prompt
 
 _STEPS = sorted({1, 2, 3} | {size << power for size in (2, 3) for power in range(1, 17)})
-_SEEN = {
-    (in_head, times): Label(Kind.SEEN_HEAD if in_head else Kind.SEEN_TURNS, times)
-    for in_head in (True, False)
-    for times in range(2, FAMILIAR + 1)
-}
+_TEXT_STEPS = [WORTH_A_CUT, *range(1024, 32_768, 1024), *(round(32_768 * 1.08**step) for step in range(100))]
+"""The bytes into a text at which it is indexed: close enough to find a document behind a template."""
 
 
 class Sender(NamedTuple):
@@ -44,7 +43,11 @@ class PrefixMatch(NamedTuple):
     previous: PastRequest | None
     """The same conversation's last request, if this one does not simply extend it."""
     entries: list[Entry]
+    """Those that are alive, and that this prompt can read."""
     lapsed: list[Entry]
+    other_entries: list[Entry]
+    cuts: tuple[int, ...]
+    """Those that it takes to read the last of `entries`."""
 
     @property
     def parent(self) -> PastRequest | None:
@@ -56,9 +59,13 @@ class PrefixMatch(NamedTuple):
 
 
 def index_keys(prompt: Prompt) -> list[int]:
-    """The keys under which a prompt is remembered: its ends, and ever wider steps into its system and messages."""
+    """The keys under which a prompt is remembered: its ends, and ever wider steps into its sections and its texts."""
     counts = _indexed_blocks(prompt.firsts[SYSTEM], prompt.firsts[prompt.draft.head_rows], len(prompt.blocks))
     keys = list(map(prompt.keys.__getitem__, counts))
+    for index in prompt.texts if len(prompt.texts) <= 5 else prompt.texts[:3] + prompt.texts[-2:]:
+        text, key = prompt.blocks[index], prompt.keys[index]
+        steps = pairwise([0, *_TEXT_STEPS[: bisect_right(_TEXT_STEPS, len(text))]])
+        keys += [key := xxh3(text[start:stop], key) for start, stop in steps]
     return [*keys, reply] if (reply := _reply_key(prompt, prompt.reply_end)) else keys
 
 
@@ -85,11 +92,29 @@ def common_prefix(prompt: Prompt, past: PastRequest) -> int:
     count = min(len(ours), len(theirs)) - 1
     if ours[count] != theirs[count]:
         count = max(bisect_left(range(count), True, key=lambda at: ours[at] != theirs[at]) - 1, 0)
-    return prompt.ends[count]
+    if (
+        count not in past.outlines
+        or count not in prompt.texts
+        or past.settings != prompt.settings
+        or ours[0] != theirs[0]
+    ):
+        return prompt.ends[count]
+    lines = prompt.outline(count).lines
+    inside = line_start(prompt.blocks[count], min(common_length(lines, past.outlines[count].lines), len(lines) - 1))
+    inside = min(
+        inside, past.ends[count + 1] - past.ends[count]
+    )  # the whole of their text may end without a line break
+    return prompt.ends[count] + (inside if inside >= WORTH_A_CUT else 0)
 
 
 def match_prefix(
-    prompt: Prompt, index: Mapping[int, PastRequest], keys: list[int], previous_tail: int, moved: int, now: float
+    prompt: Prompt,
+    index: Mapping[int, PastRequest],
+    keys: list[int],
+    previous_tail: int,
+    moved: int,
+    may_cut: bool,
+    now: float,
 ) -> PrefixMatch:
     """`moved` is how many runs of lines this prompt's layout moved."""
     senders: list[Sender] = []
@@ -98,17 +123,25 @@ def match_prefix(
         if (common := common_prefix(prompt, past)) > end:
             senders.append(Sender(past, end, common))
             end = common
-    parent, previous = senders[-1].past if senders else None, None
+    situation, previous = _situation(prompt, index, senders, previous_tail, moved)
+    return PrefixMatch(end, senders, situation, previous, *_inherit_entries(prompt, senders, may_cut, now))
+
+
+def _situation(
+    prompt: Prompt, index: Mapping[int, PastRequest], senders: list[Sender], previous_tail: int, moved: int
+) -> tuple[Kind, PastRequest | None]:
+    """Judged by whole blocks, since any two conversations may share the start of a text."""
+    end = prompt.ends[prompt.count(senders[-1].stop)] if senders else 0
+    parent = next((past for past, _, stop in senders if stop >= end), None) if end else None
     if end >= prompt.reply_start:
         extends = end < prompt.reply_end or (parent and prompt.reply_end and parent.end == end < prompt.end)
-        situation = Kind.APPENDED if extends else Kind.OPENING
-    elif not (previous := index.get(previous_tail) or _previous_by_history(prompt, index, parent, end)):
-        situation = Kind.ELSEWHERE
-    elif previous.keys[0] != prompt.keys[0] or previous.settings != prompt.settings or previous.turn.moved != moved:
-        situation = Kind.RESTARTED
-    else:
-        situation = Kind.ADVANCING if end > previous.match else Kind.STUCK if end == previous.match else Kind.RESTARTED
-    return PrefixMatch(end, senders, situation, previous, *_inherit_entries(senders, prompt.rules, now))
+        return Kind.APPENDED if extends else Kind.OPENING, None
+    if not (previous := index.get(previous_tail) or _previous_by_history(prompt, index, parent, end)):
+        return Kind.ELSEWHERE, None
+    if previous.keys[0] != prompt.keys[0] or previous.settings != prompt.settings or previous.turn.moved != moved:
+        return Kind.RESTARTED, previous
+    before = previous.ends[bisect_right(previous.ends, previous.match) - 1]
+    return Kind.ADVANCING if end > before else Kind.STUCK if end == before else Kind.RESTARTED, previous
 
 
 def _previous_by_history(
@@ -133,56 +166,35 @@ def _previous_by_history(
     return None
 
 
-def _inherit_entries(senders: list[Sender], rules: Rules, now: float) -> tuple[list[Entry], list[Entry]]:
-    """The entries within the match that are alive, and those that have lapsed."""
-    entries: list[Entry] = []
+def _inherit_entries(
+    prompt: Prompt, senders: list[Sender], may_cut: bool, now: float
+) -> tuple[list[Entry], list[Entry], list[Entry], tuple[int, ...]]:
+    """The entries within the match, as the last four fields of `PrefixMatch` sort them."""
+    is_automatic = prompt.rules.caching == "automatic"
+    alive: list[Entry] = []
     lapsed: list[Entry] = []
     for past, start, stop in senders:
-        for entry in past.entries:
+        for entry in sorted(past.entries + past.other_entries) if past.other_entries else past.entries:
             if entry.position > stop:
-                if rules.caching != "automatic" or (entries and entries[-1].position == stop):
+                if not is_automatic or (alive and alive[-1].position == stop):
                     break
                 entry = entry._replace(position=stop)  # an automatic cache serves any common prefix
             if entry.position > start:  # an entry is no use without what comes before it
-                (lapsed if lapsed or entry.expires < now else entries).append(entry)
-    return entries, lapsed
+                is_lost = entry.expires < now or any(
+                    is_automatic or _leads_to(one, entry.cuts, prompt) for one in lapsed
+                )
+                (lapsed if is_lost else alive).append(entry)
+    if is_automatic:
+        return alive, lapsed, [], ()
+    for last in reversed(alive):
+        cuts = (*last.cuts, last.position) if prompt.is_inside(last.position) else last.cuts
+        if not cuts or (may_cut and (cuts[-1] < last.position or prompt.markable_part(last.position))):
+            usable = [one for one in alive if one.position <= last.position and _leads_to(one, cuts, prompt)]
+            return usable, lapsed, [one for one in alive if one not in usable], cuts
+    return [], lapsed, alive, ()
 
 
-def divide(prompt: Prompt, match: PrefixMatch, is_first: bool) -> list[Segment]:
-    """The prompt in segments. `is_first` says that this is its route's first request, whose head is bound to be new."""
-    segments: list[Segment] = []
-    for past, start, stop in match.senders:
-        for end, times, _ in past.segments:
-            if end > start:
-                end, times = min(end, stop), min(times + 1, FAMILIAR)
-                label = _SEEN[end <= prompt.head_end, times]
-                if segments and segments[-1].label == label:
-                    segments.pop()
-                segments.append(Segment(end, times, label))
-                if end == stop:
-                    break
-    if match.situation == Kind.APPENDED:
-        return [*segments, Segment(prompt.end, 1, Label(Kind.APPENDED))]
-    return segments + _new_segments(prompt, match, is_first)
-
-
-def _new_segments(prompt: Prompt, match: PrefixMatch, is_first: bool) -> list[Segment]:
-    """Later requests tend to branch off near the end of the head and near the end of the prompt."""
-    head, last, situation = prompt.count(prompt.head_end), len(prompt.blocks), match.situation
-    dropped = max(len(match.previous.keys) - 1 - prompt.count(match.end), 0) if match.previous else 0
-    stable = [min(prompt.firsts[row] + parts, last) for row, parts in prompt.draft.stable_ends]
-    counts = {prompt.firsts[SYSTEM], head - 2, head - 1, head, *stable, last - dropped, last - 2, last - 1, last}
-    segments = []
-    for count in sorted(count for count in counts if count > prompt.count(match.end)):
-        if count in stable:
-            label = Label(Kind.STABLE)
-        elif count <= head and situation != Kind.ELSEWHERE:
-            label = (
-                Label(Kind.CHANGED_HEAD, min(head - count, 2)) if match.end or not is_first else Label(Kind.FIRST_HEAD)
-            )
-        else:
-            kind = Kind.DROPPED if situation == Kind.ADVANCING and last - count < dropped else situation
-            size = (prompt.end - match.end).bit_length() // 2 if situation == Kind.OPENING else 0
-            label = Label(kind, min(last - count, 2), size)
-        segments.append(Segment(prompt.ends[count], 1, label))
-    return segments
+def _leads_to(entry: Entry, cuts: tuple[int, ...], prompt: Prompt) -> bool:
+    """Whether a prompt that is cut so has the blocks that this entry was written with."""
+    own = (*entry.cuts, entry.position) if prompt.is_inside(entry.position) else entry.cuts
+    return own == cuts[: bisect_right(cuts, entry.position)]

@@ -2,12 +2,13 @@
 
 from array import array
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from cachewrap._core.layout.learned import Turn
 from cachewrap._core.plan.rates import Label
 from cachewrap._core.plan.traffic import TrafficStats
+from cachewrap._core.prompt.lines import Outline
 
 Stats = TypeVar("Stats", bound=TrafficStats)
 
@@ -18,6 +19,10 @@ class Entry(NamedTuple):
     position: int
     lifetime: int
     expires: float
+    cuts: tuple[int, ...] = ()
+    """Those before it. A provider finds an entry only where the blocks before it are the same."""
+    touched: float = 0.0
+    """When it was last written, marked or hit. Reading a longer entry may not renew it."""
 
 
 class Segment(NamedTuple):
@@ -38,7 +43,7 @@ class PastRequest:
     endpoint: int
     route: int
     model: int
-    index_keys: list[int]
+    index_keys: "array[int]"
     """The keys under which it is found."""
     keys: "array[int]"
     ends: "array[int]"
@@ -50,7 +55,13 @@ class PastRequest:
     """How far it had been sent before."""
     segments: list[Segment]
     entries: list[Entry]
+    other_entries: list[Entry]
+    """Those along the same text that were cut otherwise, and so are of use only to other requests."""
     turn: Turn
+    outlines: dict[int, Outline]
+    """Of the blocks at both ends, by index."""
+    own_bytes: int
+    """Those of the outlines that are not shared with another request."""
     affinity: int = 0
     """The routing key that it was sent with."""
     ready: float | None = None
@@ -60,16 +71,13 @@ class PastRequest:
 
     # These stay in this process.
     response_id: str | None = None
-    fingerprints: dict[int, bytes] = field(default_factory=dict)
-    own_bytes: int = 0
-    """Those of the fingerprints that are not shared with another request."""
     texts: dict[int, bytes] | None = None
 
     @property
     def weight(self) -> int:
         """An estimate of the bytes held."""
-        listed = 100 * (len(self.segments) + len(self.entries)) + 60 * len(self.index_keys)
-        kept = 90 * len(self.fingerprints) + self.own_bytes
+        listed = 100 * (len(self.segments) + len(self.entries) + len(self.other_entries)) + 60 * len(self.index_keys)
+        kept = 50 * len(self.outlines) + self.own_bytes
         return 900 + 12 * len(self.keys) + listed + kept + (sum(map(len, self.texts.values())) if self.texts else 0)
 
 

@@ -5,7 +5,7 @@ pay, and how much of that deserves the longer lifetime. The slots that are left 
 and to the places where later requests are likeliest to branch off.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from typing import NamedTuple
 
 from cachewrap._core.plan.constants import FAMILIAR, IMPLICIT_LOOKBACK, MOST_ENTRIES, SPARE_CHANCE
@@ -13,7 +13,7 @@ from cachewrap._core.plan.forecast import UNWRITTEN, ExpectedCost, Forecast
 from cachewrap._core.plan.match import PrefixMatch
 from cachewrap._core.plan.memory import Entry, Segment
 from cachewrap._core.plan.rates import Kind
-from cachewrap._core.prompt.prompt import Prompt
+from cachewrap._core.prompt.prompt import WORTH_A_CUT, Prompt
 
 
 class Plan(NamedTuple):
@@ -25,15 +25,19 @@ class Plan(NamedTuple):
     """The position up to which the cache is expected to hit."""
     writes: dict[int, int]
     """The entries that the request is expected to add, by anyone's breakpoint."""
+    cuts: tuple[int, ...]
 
     def entries_after(self, before: list[Entry], now: float) -> list[Entry]:
-        entries = [
-            Entry(position, lifetime, now + lifetime if position <= self.read else expires)
-            for position, lifetime, expires in before
-            if position not in self.writes
-        ]
+        entries = []
+        for position, lifetime, expires, cuts, touched in before:
+            if position not in self.writes:
+                is_touched = position == self.read or position in self.breakpoints
+                expires = now + lifetime if position <= self.read else expires
+                entries.append(Entry(position, lifetime, expires, cuts, now if is_touched else touched))
         for position, lifetime in self.writes.items():
-            insort(entries, Entry(position, lifetime, now + lifetime))
+            insort(
+                entries, Entry(position, lifetime, now + lifetime, self.cuts[: bisect_left(self.cuts, position)], now)
+            )
         while len(entries) > MOST_ENTRIES:  # keep both ends, and the last of the long-lived ones
             del entries[3 + (entries[3].lifetime > entries[4].lifetime)]
         return entries
@@ -78,7 +82,7 @@ class Planner(NamedTuple):
 
     def choose(self, forecast: Forecast, at_least: int = 0) -> Plan:
         prompt, match, short, long = self.prompt, self.match, forecast.lifetimes[0], forecast.lifetimes[-1]
-        read, read_lifetime, _ = match.entries[-1] if match.entries else (0, 0, 0)
+        read, read_lifetime = match.entries[-1][:2] if match.entries else (0, 0)
         ahead = {
             one.end: forecast.expected_cost(one, one.end <= prompt.head_end) for one in self.segments if one.end > read
         }
@@ -137,15 +141,22 @@ class Planner(NamedTuple):
         free = rules.slots - len(prompt.breakpoints) - implicit if rules.caching == "markers" else 0
         ours: dict[int, int] = {}
         for wanted, lifetime in candidates.items():
-            if (
-                len(ours) < free
-                and self.may_be_cached(wanted)
-                and (position := prompt.markable_at(wanted)) not in taken
-            ):
-                ours.setdefault(position, lifetime)
+            if len(ours) < free and self.may_be_cached(wanted):
+                position = prompt.markable_at(wanted)
+                if position not in taken and self._may_cut(position, ours):
+                    ours.setdefault(position, lifetime)
         if prompt.breakpoints and not rules.implicit_marker:
             ours = _in_falling_order(ours, prompt.breakpoints)
         return self._outcome(ours, implicit)
+
+    def _may_cut(self, position: int, ours: dict[int, int]) -> bool:
+        """If a cut is needed here: whether it spares the entry to be read, and sets enough text apart."""
+        if position in self.match.cuts or not self.prompt.is_inside(position):
+            return True
+        cached = self.match.entries[-1].position if self.match.entries else 0
+        return position >= cached + WORTH_A_CUT and all(
+            abs(position - other) >= WORTH_A_CUT for other in ours if self.prompt.is_inside(other)
+        )
 
     def _outcome(self, ours: dict[int, int], implicit: bool) -> Plan:
         """Works out what our breakpoints, the caller's and the provider's will read and write."""
@@ -156,18 +167,22 @@ class Planner(NamedTuple):
         if newest := self._implicit_position() if implicit else 0:
             every[newest] = max(ours.values(), default=rules.default_lifetime)
         positions, read = sorted(every), 0
-        for position, _, _ in reversed(self.match.entries):
-            count, after = prompt.count(position), positions[bisect_left(positions, position) :]
-            is_found = bool(after) and prompt.count(after[0]) - count < rules.lookback
+        cuts = tuple(sorted({*self.match.cuts, *filter(prompt.is_inside, ours)}))
+
+        def blocks_between(start: int, stop: int) -> int:
+            return prompt.count(stop) - prompt.count(start) + bisect_right(cuts, stop) - bisect_right(cuts, start)
+
+        for entry in reversed(self.match.entries):
+            after = positions[bisect_left(positions, entry.position) :]
             if (
-                is_found
-                or rules.caching == "automatic"
-                or (newest >= position and prompt.count(newest) - count < IMPLICIT_LOOKBACK)
+                rules.caching == "automatic"
+                or (after and blocks_between(entry.position, after[0]) < rules.lookback)
+                or (newest >= entry.position and blocks_between(entry.position, newest) < IMPLICIT_LOOKBACK)
             ):
-                read = position if position >= least else 0
+                read = entry.position if entry.position >= least else 0
                 break
         writes = {at: every[at] for at in positions if at > read and at >= least} if rules.caches else {}
-        return Plan(ours, implicit, read, writes)
+        return Plan(ours, implicit, read, writes, cuts)
 
 
 def _cheapest_split(ahead: dict[int, ExpectedCost], read: int, short: int, long: int) -> tuple[int, int]:

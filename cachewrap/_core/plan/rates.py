@@ -5,7 +5,14 @@ from enum import StrEnum, auto
 from math import exp
 from typing import NamedTuple
 
-from cachewrap._core.plan.constants import ELSEWHERE_HALF_LIFE, LIKELY, QUICK, ROUTE_MEMORY, ROUTE_STRENGTH, SLOW
+from cachewrap._core.plan.constants import (
+    ELSEWHERE_HALF_LIFE,
+    ELSEWHERE_STRENGTH,
+    LIKELY,
+    QUICK,
+    ROUTE_MEMORY,
+    SLOW,
+)
 
 
 class Kind(StrEnum):
@@ -26,8 +33,10 @@ class Kind(StrEnum):
 
     DROPPED = auto()
     """As many last blocks as the conversation dropped on this turn."""
+    BODY = auto()
+    """A new text, as far as others on this route have come back: a document without its question."""
     STABLE = auto()
-    """New to the cache in this form, but known to be shared."""
+    """New text ahead of that which is known to change."""
     FIRST_HEAD = auto()
     CHANGED_HEAD = auto()
     SEEN_HEAD = auto()
@@ -128,7 +137,7 @@ class Elsewhere:
     def chance(self, now: float) -> float:
         """That another worker reads what we write, as we read what they wrote."""
         weight = self._weight(now)
-        return (self.read * weight + LIKELY * ROUTE_STRENGTH) / (self.written * weight + ROUTE_STRENGTH)
+        return (self.read * weight + LIKELY * ELSEWHERE_STRENGTH) / (self.written * weight + ELSEWHERE_STRENGTH)
 
     def _weight(self, now: float) -> float:
         return float(0.5 ** (max(now - self.updated, 0) / ELSEWHERE_HALF_LIFE))

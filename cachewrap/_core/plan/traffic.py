@@ -64,8 +64,16 @@ class Route(TrafficStats):
 
     layout: LayoutStats = field(default_factory=LayoutStats)
     elsewhere: Elsewhere = field(default_factory=Elsewhere)
+    lines: list[int] = field(default_factory=list)
+    """Digests of a few lines that all its prompts have had."""
+    openings: int = 0
+    head_endings: list[int] = field(default_factory=list)
+    turn_endings: list[int] = field(default_factory=list)
+    """For the latest texts that came back in part, how many last lines did not."""
     last_call: float = 0.0
     calls_a_minute: float = 0.0
+    shares_turns: bool = False
+    """More than the head has been seen to come back."""
     lost_tokens: float = 0
     costly_misses: float = 0
 

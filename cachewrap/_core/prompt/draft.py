@@ -22,10 +22,8 @@ class Draft:
         """Messages to append. Like `late_part`, they lie outside the prefix that is planned."""
         self.late_part: Json | None = None
         """A part to append to the last row."""
-        self.stable_ends: tuple[tuple[int, int], ...] = ()
-        """Where text that is known to be stable ends: a row, and how many parts from its start."""
-        self.cuts: tuple[tuple[int, int, int], ...] = ()
-        """Where to cut ahead of changing text that is last already: a row, a part and an offset."""
+        self.changing_ends: tuple[tuple[int, int], ...] = ()
+        """Each row that ends in text known to change, and the bytes of that text."""
 
         self.head_rows = FIRST_MESSAGE
         while self.head_rows < len(rows) and editor.role(rows[self.head_rows]) == "system":
@@ -58,13 +56,11 @@ class Draft:
             if isinstance(content, str):
                 found.append((row, 0, content))
             elif content:
-                plain = {"type", "text", self.editor.breakpoint_field}
-                found += [
-                    (row, index, part["text"])
-                    for index, part in enumerate(content)
-                    if type(part.get("text")) is str and plain.issuperset(part)
-                ]
+                found += [(row, index, part["text"]) for index, part in enumerate(content) if self.is_plain_text(part)]
         return found
+
+    def is_plain_text(self, part: Json) -> bool:
+        return type(part.get("text")) is str and part.keys() <= {"type", "text", self.editor.breakpoint_field}
 
     def is_users_own(self, row: int) -> bool:
         """A user's message, as opposed to a tool's result in a role of its own."""
