@@ -12,8 +12,10 @@ Reason = Literal[
     "tools_changed",
     "system_changed",
     "message_changed",
+    "out_of_order",
     "key_order",
     "history_trimmed",
+    "reasoning_dropped",
     "setting_changed",
     "beyond_lookback",
     "too_early",
@@ -104,6 +106,8 @@ class CacheStats:
     model: str | None = None
     route: str | None = None
     """A digest of endpoint, credential, model, scope and the kind of prompt."""
+    site: str | None = None
+    """The `file:line` of the application's call."""
     step: str | None = None
     """The enclosing steps' names, outermost first, joined by `/`."""
     started: float | None = None
@@ -173,7 +177,7 @@ _SUMMED = (
     *("upkeep", "could_save", "held", "calls", "failed"),
 )
 _PRICED = ("cost", "saved")
-_LABELS = ("purpose", "mode", "provider", "model", "route", "step")
+_LABELS = ("purpose", "mode", "provider", "model", "route", "site", "step")
 
 
 def _reported_sum(first: Number | None, second: Number | None) -> Number | None:

@@ -17,6 +17,8 @@ class Usage:
     by_ttl: dict[str, int] = field(default_factory=dict)
     other_models: list[tuple[str, "Usage"]] = field(default_factory=list)
     """The shares of these counters that another model served, at its own prices."""
+    passes: bool = False
+    """The counters cover several passes or a server tool's tokens, so they do not measure the prompt as sent."""
 
     @classmethod
     def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":

@@ -19,11 +19,21 @@ _PREFIX_FIELDS = frozenset({
     *("cache_control", "thinking", "provider", "providerOptions", "cache_salt", "chat_template_kwargs", "id_slot"),
 })  # fmt: skip
 _ON_EVERY_CHUNK = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "obfuscation"}
+_HOSTED = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_call", "mcp_list_tools", "compaction"),
+)
 _NOT_OUTPUT = ("response.created", "response.queued", "response.in_progress", "response.failed", "error")
 
 
 def _first(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
+
+
+def _ran_on_server(item: Any) -> bool:
+    """Whether the model went on after this output item. A call's result is output only if the server ran the call."""
+    kind = str(dig(item, "type"))
+    return kind in _HOSTED or kind.endswith("_output")
 
 
 def _holds_thinking(part: Any) -> bool:
@@ -280,6 +290,9 @@ class ResponsesReader(Reader):
             counters.get("output_tokens"),
             {ttl: split.get(f"ttl_{ttl}_tokens") for ttl in ("30m", "12h")},
         )
+
+    def has_passes(self, envelope: Any) -> bool:
+        return super().has_passes(envelope) or any(map(_ran_on_server, dig(envelope, "output") or ()))
 
     def is_routine(self, event: Any) -> bool:
         return str(getattr(event, "type", "")).endswith(".delta")

@@ -2,9 +2,14 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-from cachewrap._base.data import Json, dig
+from cachewrap._base.data import Json, dig, fields
 from cachewrap._base.usage import Usage
 from cachewrap._core.prompt.editor import Editor
+
+# Gateways mix the formats' fields, so each of these is looked for in all of them.
+_TOOL_USES = ("server_tool_use", "server_tool_use_details", "serverToolUsage")
+_TOOL_COUNTS = ("toolUsePromptTokenCount", "total_tool_use_tokens", "num_server_side_tools_used")
+_DROPPED = (("thinking_dropped", "prefix_binding_mismatch"), ("reasoning", "prefix_mismatch"))
 
 
 class Reader:
@@ -22,6 +27,18 @@ class Reader:
 
     def usage(self, counters: Json) -> Usage:
         raise NotImplementedError
+
+    def has_passes(self, envelope: Any) -> bool:
+        """Whether the counters here cover more than one pass over the prompt, or a server tool's tokens."""
+        counters = fields(self.counters(envelope))
+        uses = (use for name in _TOOL_USES for use in fields(counters.get(name)).values())
+        return len(counters.get("iterations") or ()) > 1 or any(map(counters.get, _TOOL_COUNTS)) or any(uses)
+
+    def dropped_reasoning(self, envelope: Any) -> int | None:
+        """How many reasoning items the model was not shown because their prefix had changed, if this says."""
+        if (listed := dig(envelope, "input_transformations")) is None:
+            return None
+        return sum((dig(one, "type"), dig(one, "reason")) in _DROPPED for one in listed)
 
     def is_routine(self, event: Any) -> bool:
         """A quick test for the bulk of a stream's events, which report nothing."""

@@ -31,6 +31,11 @@ class Record:
     """The counters of the finished passes of a response that the SDK continues by itself."""
     response_id: str | None = None
     verdict: str | None = None
+    upstream: str | None = None
+    """Who served the call, if a gateway says."""
+    dropped_reasoning: int = 0
+    """The reasoning items that the provider says it left out because their prefix had changed."""
+    passes: bool = False
     tier: object = None
     written_for: str | None = None
     """The lifetime that was asked for, where the provider does not say which it billed."""
@@ -61,6 +66,11 @@ class Record:
         about, tariff = fields(envelope), self.tariff
         if type(name := about.get("id")) is str:
             self.response_id = name
+        if type(upstream := about.get("provider")) is str:
+            self.upstream = upstream
+        if (dropped := reader.dropped_reasoning(envelope)) is not None:
+            self.dropped_reasoning = dropped
+        self.passes = self.passes or reader.has_passes(envelope)
         self.verdict = reader.diagnosis(envelope) or self.verdict
         if type(model := about.get("model")) is str and model not in tariff.models:
             models = (model, *tariff.models) if self.trusts_reported_model else (*tariff.models, model)
@@ -82,6 +92,7 @@ class Record:
             usage = self.reported
         if self.earlier:
             usage.add(self.earlier)
+        usage.passes = self.passes or self.earlier is not None
         if usage.written and not usage.by_ttl and self.written_for:
             usage.by_ttl = {self.written_for: usage.written}
         return usage

@@ -25,7 +25,7 @@ _TEXT_OR_NONE, _NUMBER_OR_NONE = (str, NoneType), (*_NUMBER, NoneType)
 # Only what is listed here is written, which is what keeps `Miss.text` out. The types are those a reader accepts.
 _CALL: dict[str, Any] = {
     "started": _NUMBER_OR_NONE,
-    **dict.fromkeys(("purpose", "mode", "provider", "model", "route", "step"), _TEXT_OR_NONE),
+    **dict.fromkeys(("purpose", "mode", "provider", "model", "route", "site", "step"), _TEXT_OR_NONE),
     "calls": _NUMBER,
     **dict.fromkeys(("input_tokens", "uncached_tokens", "read_tokens", "write_tokens"), _NUMBER_OR_NONE),
     **dict.fromkeys(("output_tokens", "cost", "saved", "upkeep", "could_save", "held", "failed"), _NUMBER_OR_NONE),

@@ -26,6 +26,7 @@ FULL = CacheStats(
     provider="anthropic",
     model="claude",
     route="r1",
+    site="app.py:7",
     step="étape\n2",
     started=1790000000.5,
     prompt=PromptMap(tools_end=900, system_end=4000, end=5000, stable_end=950, breakpoints=(900,), broke_at=950),
@@ -46,7 +47,8 @@ def test_version_1_is_written_as_documented(log):
     _log.append(log, FULL)
     assert log.read_text(encoding="utf-8") == (
         '{"cachewrap":1,"started":1790000000.5,"purpose":"call","mode":"observe","provider":"anthropic",'
-        '"model":"claude","route":"r1","step":"étape\\n2","calls":1,"input_tokens":5000,"uncached_tokens":100,'
+        '"model":"claude","route":"r1","site":"app.py:7","step":"étape\\n2","calls":1,'
+        '"input_tokens":5000,"uncached_tokens":100,'
         '"read_tokens":900,"write_tokens":4000,"output_tokens":50,"cost":0.02,"saved":-0.001,"upkeep":0.0,'
         '"could_save":0.01,"held":0.5,"failed":0,"writes_by_ttl":{"5m":4000},"changes":["marked system[0]"],'
         '"partial":false,'
