@@ -28,10 +28,11 @@ class Rules:
     """The read price over the input price, for planning. Bills use the exact price."""
     slots: int = 4
     lookback: int = 20
-    """How many blocks a marker searches for an earlier entry, its own included."""
+    """How many blocks a breakpoint searches for an earlier entry, its own included."""
     implicit_marker: bool = False
     """The provider marks the newest turn itself unless told not to."""
     marks_tools: bool = True
+    marks_messages: bool = True
     late_system: bool = False
     """A system message may follow the conversation."""
     binds_thinking: bool = False
@@ -51,6 +52,10 @@ class Rules:
     affinity_field: str = ""
     affinity_header: str = ""
     scope_field: str = ""
+    gross_streams: bool = False
+    """A stream counts cached tokens as input too, although the same API's plain responses do not."""
+    regional_price: float = 1.0
+    """The price of a call that is kept within a region, over the list price."""
     storage_price: float = 0.0
     """Dollars per million tokens and hour in a stored cache; 0 where there is no such thing."""
 

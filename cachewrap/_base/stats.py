@@ -80,7 +80,7 @@ class CacheStats:
     writes_by_ttl: dict[str, int] = field(default_factory=dict, hash=False)
     """`write_tokens` by lifetime, such as `{"5m": 120, "1h": 4000}`."""
     cost: float | None = None
-    """Dollars for input and output, at list prices."""
+    """Dollars for input and output: what the response says was billed, or else at list prices."""
     saved: float | None = None
     """Dollars saved against no caching at all. Negative when writes or upkeep outweigh reads."""
     upkeep: float = 0.0
@@ -155,8 +155,7 @@ class CacheStats:
             parts.append(f"read {self.read_tokens:,} of {self.input_tokens:,} tokens ({percent}%)")
         if self.write_tokens is not None:
             parts.append(f"wrote {self.write_tokens:,}")
-        if self.cost is not None and self.saved is not None:
-            parts += [f"cost {dollars(self.cost)}", f"saved {dollars(self.saved)}"]
+        parts += [f"{name} {dollars(amount)}" for name in _PRICED if (amount := getattr(self, name)) is not None]
         if self.could_save is not None:
             parts.append(f"could save about {dollars(self.could_save)} more")
         if self.held >= 0.05:

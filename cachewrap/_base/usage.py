@@ -15,8 +15,12 @@ class Usage:
     written: int | None = None
     output: int | None = None
     by_ttl: dict[str, int] = field(default_factory=dict)
-    other_models: list[tuple[str, "Usage"]] = field(default_factory=list)
-    """The shares of these counters that another model served, at its own prices."""
+    attempts: list[tuple[str | None, "Usage"]] | None = None
+    """The shares that are billed, each with its model if that is named. None if the counters are billed as one."""
+    cost: float | None = None
+    """The dollars that the response says were billed."""
+    input_cost: float | None = None
+    """The part of `cost` that it puts down to the prompt."""
     passes: bool = False
     """The counters cover several passes or a server tool's tokens, so they do not measure the prompt as sent."""
 

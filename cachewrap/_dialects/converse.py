@@ -6,7 +6,7 @@ from typing import Any
 from cachewrap._base.data import Json, dig, only
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.prompt.editor import TOOLS, Content, Editor, Repeats
+from cachewrap._core.prompt.editor import FIRST_MESSAGE, TOOLS, Content, Editor, Repeats
 from cachewrap._dialects.messages import MESSAGES, MessagesEditor, repeats, smallest_output, thinking_is_off
 from cachewrap._dialects.openai import CHAT
 from cachewrap._dialects.reader import Dialect, Reader
@@ -51,6 +51,8 @@ class ConverseEditor(Editor):
         return repeats(body.get(_MODEL_FIELDS), betas)
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
+        if row >= FIRST_MESSAGE and not rules.marks_messages:
+            return False
         if "document" in part:
             return rules.marks_tools and dig(part, "document", "format") == "pdf"  # Claude refuses it after others
         return (rules.marks_tools or self.kind(part) not in _TOOL_KINDS) and super().markable(rows, row, part, rules)

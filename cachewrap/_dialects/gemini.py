@@ -74,7 +74,8 @@ class GenerateReader(Reader):
 
     def usage(self, counters: Json) -> Usage:
         output = _total(counters.get("candidatesTokenCount"), counters.get("thoughtsTokenCount"))
-        return Usage.gross(counters.get("promptTokenCount"), counters.get("cachedContentTokenCount"), None, output)
+        prompt = _total(counters.get("promptTokenCount"), counters.get("toolUsePromptTokenCount"))
+        return Usage.gross(prompt, counters.get("cachedContentTokenCount"), None, output)
 
 
 def split_for_storage(body: Json, turn: int, part: int) -> tuple[Json, Json]:
@@ -145,7 +146,8 @@ class InteractionsReader(Reader):
 
     def usage(self, counters: Json) -> Usage:
         output = _total(counters.get("total_output_tokens"), counters.get("total_thought_tokens"))
-        return Usage.gross(counters.get("total_input_tokens"), counters.get("total_cached_tokens"), None, output)
+        prompt = _total(counters.get("total_input_tokens"), counters.get("total_tool_use_tokens"))
+        return Usage.gross(prompt, counters.get("total_cached_tokens"), None, output)
 
     def is_interim(self, envelope: Any) -> bool:
         return bool(dig(envelope, "status") == "requires_continuation")

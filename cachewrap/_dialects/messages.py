@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any
 
 from cachewrap._base.data import Json, dig, fields
@@ -12,6 +14,7 @@ from cachewrap._dialects.reader import Dialect, Reader
 
 _MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
 _THINKING = ("thinking", "redacted_thinking")
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 _FALLBACK_BETA = re.compile("fallback-credit|server-side-fallback")
 
 
@@ -118,16 +121,33 @@ class MessagesReader(Reader):
     def envelope(self, event: Any) -> Any:
         return dig(event, "message") if dig(event, "type") == "message_start" else event
 
+    def remarks(self, event: Any) -> Json:
+        """Each refusal's category, by the model that took over from it. A stream gives them ahead of the counters."""
+        ending = dig(event, "delta") or event
+        found = {}
+        if dig(ending, "stop_reason") == "refusal":
+            found[_refusal_before(None)] = dig(ending, "stop_details", "category")
+        for part in dig(event, "content") or [dig(event, "content_block")]:
+            if dig(part, "type") == "fallback":
+                found[_refusal_before(dig(part, "to", "model"))] = dig(part, "trigger", "category")
+        return found
+
     def usage(self, counters: Json) -> Usage:
-        # The top level sums only the plain passes, so where there are others, such as compaction, it is too low.
+        # The top level sums only the plain passes of the model that answered, so it may be too low.
         passes = list(map(fields, counters.get("iterations") or ()))
-        if not passes or all(one.get("type") == "message" for one in passes):
-            return _one_pass(counters)
-        total = Usage()
-        for one in passes:
-            total.add(used := _one_pass(one))
-            if model := one.get("model"):
-                total.other_models.append((model, used))
+        if not passes or all(
+            (one.get("type"), one.get("model")) == ("message", passes[0].get("model")) for one in passes
+        ):
+            total = _one_pass(counters)
+            total.attempts = [] if _is_free([total], counters, None) else None
+            return total
+        total, shares = Usage(), [(one.get("model"), _one_pass(one)) for one in passes]
+        runs = [(model, [share for _, share in run]) for model, run in groupby(shares, itemgetter(0))]
+        total.attempts = []
+        for (model, run), (successor, _) in pairwise([*runs, (None, [])]):
+            for share in run:
+                total.add(share)
+            total.attempts += [] if _is_free(run, counters, successor) else [(model, share) for share in run]
         return total
 
     def is_routine(self, event: Any) -> bool:
@@ -142,6 +162,16 @@ class MessagesReader(Reader):
     def diagnosis(self, envelope: Any) -> str | None:
         verdict: str | None = dig(envelope, "diagnostics", "cache_miss_reason", "type")
         return verdict
+
+
+def _refusal_before(successor: str | None) -> str:
+    return f"refusal before {successor or 'the end'}"
+
+
+def _is_free(attempt: list[Usage], counters: Json, successor: str | None) -> bool:
+    """A refusal before any output reports its tokens, but most categories are not billed."""
+    category = counters.get(_refusal_before(successor), "none was refused")
+    return category in _FREE_REFUSALS and all(share.output == 0 for share in attempt)
 
 
 def _one_pass(counters: Json) -> Usage:

@@ -17,8 +17,10 @@ _PREFIX_FIELDS = frozenset({
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "access_programs", "storage_routing"),
     # Of gateways and self-hosted servers:
     *("cache_control", "thinking", "provider", "providerOptions", "cache_salt", "chat_template_kwargs", "id_slot"),
+    "prompt_cache_isolation_key",
 })  # fmt: skip
 _ON_EVERY_CHUNK = {"id", "object", "created", "model", "system_fingerprint", "service_tier", "obfuscation"}
+_TOP_LEVEL_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
 _HOSTED = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "compaction"),
@@ -28,6 +30,19 @@ _NOT_OUTPUT = ("response.created", "response.queued", "response.in_progress", "r
 
 def _first(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
+
+
+def _with_reasoning(usage: Usage, counters: Json, reasoning: Any) -> Usage:
+    """xAI and Gemini bill reasoning as output, but count it only in the grand total. Gemini does not itemize it."""
+    if type(grand := counters.get("total_tokens")) is int and usage.total is not None and usage.output is not None:
+        rest = grand - usage.total - usage.output
+        is_input = rest in (
+            dig(counters, "prompt_tokens_details", "audio_tokens"),
+            (usage.read or 0) + (usage.written or 0),
+        )
+        if rest > 0 and (rest == reasoning or (reasoning is None and not is_input)):
+            usage.output += rest
+    return usage
 
 
 def _ran_on_server(item: Any) -> bool:
@@ -106,6 +121,8 @@ class ChatReader(Reader):
     def counters(self, envelope: Any) -> Any:
         holder = fields(envelope)
         counters = holder.get("usage") or dig(holder.get("x_groq"), "usage")
+        if not counters and type(choices := holder.get("choices")) is list and choices:
+            counters = dig(choices[-1], "usage")  # a Moonshot stream
         if counters and (reused := dig(holder.get("timings"), "cache_n")) is not None:  # llama.cpp
             return {"cached_tokens": reused} | fields(counters)
         return counters
@@ -113,20 +130,22 @@ class ChatReader(Reader):
     def usage(self, counters: Json) -> Usage:
         details = fields(counters.get("prompt_tokens_details"))
         reads = [details.get("cached_tokens"), details.get("cached_read_tokens")]
-        reads += map(counters.get, ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"))
-        writes = (details.get("cache_write_tokens"), details.get("cached_write_tokens"))
-        split = fields(details.get("cache_creation_token_details"))
-        return Usage.gross(
+        reads += map(counters.get, _TOP_LEVEL_READS)
+        writes = map(details.get, ("cache_write_tokens", "cached_write_tokens", "cache_creation_input_tokens"))
+        split = fields(details.get("cache_creation_token_details") or details.get("cache_creation"))
+        usage = Usage.gross(
             counters.get("prompt_tokens"),
             _first(*filter(None, reads), *reads),
             _first(*writes, counters.get("cache_creation_input_tokens")),
             counters.get("completion_tokens"),
             {ttl: split.get(f"ephemeral_{ttl}_input_tokens") for ttl in ("5m", "1h")},
         )
+        return _with_reasoning(usage, counters, dig(counters, "completion_tokens_details", "reasoning_tokens"))
 
     def is_routine(self, event: Any) -> bool:
         is_delta = getattr(event, "usage", False) is None and bool(event.choices)
-        return is_delta and "x_groq" not in (event.__pydantic_extra__ or ())
+        goes_on = is_delta and not getattr(event.choices[-1], "finish_reason", None)
+        return goes_on and "x_groq" not in (event.__pydantic_extra__ or ())
 
     def is_output(self, event: Any) -> bool:
         return bool(dig(event, "choices"))
@@ -137,7 +156,7 @@ class ChatReader(Reader):
 
 
 class GatewayEditor(ChatEditor):
-    """Claude behind a Chat Completions gateway, which hands `cache_control` on."""
+    """Chat Completions with `cache_control`: Claude or MiniMax behind a gateway that hands it on, and Qwen."""
 
     name = "gateway"
     breakpoint_field = "cache_control"
@@ -283,13 +302,14 @@ class ResponsesReader(Reader):
     def usage(self, counters: Json) -> Usage:
         details = fields(counters.get("input_tokens_details"))
         split = fields(details.get("cache_write_tokens_details"))
-        return Usage.gross(
+        usage = Usage.gross(
             counters.get("input_tokens"),
             details.get("cached_tokens"),
             details.get("cache_write_tokens"),
             counters.get("output_tokens"),
             {ttl: split.get(f"ttl_{ttl}_tokens") for ttl in ("30m", "12h")},
         )
+        return _with_reasoning(usage, counters, dig(counters, "output_tokens_details", "reasoning_tokens"))
 
     def has_passes(self, envelope: Any) -> bool:
         return super().has_passes(envelope) or any(map(_ran_on_server, dig(envelope, "output") or ()))

@@ -1,5 +1,6 @@
 """What the collector needs from a wire format, and the pairing of a format's two halves."""
 
+from math import inf
 from typing import Any, ClassVar, NamedTuple
 
 from cachewrap._base.data import Json, dig, fields
@@ -9,6 +10,15 @@ from cachewrap._core.prompt.editor import Editor
 # Gateways mix the formats' fields, so each of these is looked for in all of them.
 _TOOL_USES = ("server_tool_use", "server_tool_use_details", "serverToolUsage")
 _TOOL_COUNTS = ("toolUsePromptTokenCount", "total_tool_use_tokens", "num_server_side_tools_used")
+_TERMS = (
+    ("service_tier", "service_tier"),
+    ("service_tier", "serviceTier"),
+    ("service_tier", "serviceTier", "type"),
+    ("service_tier", "trafficType"),
+    ("speed", "speed"),
+    ("speed", "performanceConfig", "latency"),
+    ("inference_geo", "inference_geo"),
+)
 _DROPPED = (("thinking_dropped", "prefix_binding_mismatch"), ("reasoning", "prefix_mismatch"))
 
 
@@ -27,6 +37,16 @@ class Reader:
 
     def usage(self, counters: Json) -> Usage:
         raise NotImplementedError
+
+    def remarks(self, event: Any) -> Json:
+        """Whatever else in a response or an event `usage` needs. It gets them among the counters."""
+        return {}
+
+    def terms(self, envelope: Any) -> dict[str, str]:
+        """The service tier, speed and region that the call was served on, as far as this says."""
+        said = fields(envelope) | fields(self.counters(envelope))
+        found = ((term, dig(said, *path)) for term, *path in _TERMS if path[0] in said)
+        return {term: value for term, value in found if value and type(value) is str}
 
     def has_passes(self, envelope: Any) -> bool:
         """Whether the counters here cover more than one pass over the prompt, or a server tool's tokens."""
@@ -65,6 +85,22 @@ class Reader:
     def diagnosis(self, envelope: Any) -> str | None:
         """The provider's own name for why it missed."""
         return None
+
+
+def stated_cost(counters: Json) -> tuple[float | None, float | None]:
+    """What a gateway or xAI says that a call cost, and the prompt's part of that, in any format."""
+    if (ticks := _amount(counters.get("cost_in_usd_ticks"))) is not None:
+        return ticks / 1e10, None
+    cost, details = _amount(counters.get("cost")), fields(counters.get("cost_details"))
+    if counters.get("is_byok"):  # then `cost` is only the gateway's fee, and the upstream bills the rest
+        upstream = _amount(details.get("upstream_inference_cost"))
+        cost = upstream + (cost or 0) if upstream else None
+    prompt = details.get("upstream_inference_prompt_cost") or details.get("upstream_inference_input_cost")
+    return cost, _amount(prompt) or None
+
+
+def _amount(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < inf else None
 
 
 class Dialect(NamedTuple):

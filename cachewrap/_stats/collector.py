@@ -6,9 +6,11 @@ from typing import Any
 
 from cachewrap._base.data import Json, fields
 from cachewrap._base.guard import Guard
+from cachewrap._base.rules import table
 from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
 from cachewrap._base.usage import Usage
-from cachewrap._dialects.reader import Reader
+from cachewrap._dialects.reader import Reader, stated_cost
+from cachewrap._stats.figures import Figures
 from cachewrap._stats.prices import Tariff
 
 _PRICING = Guard("pricing a call failed, so its cost is unknown")
@@ -36,7 +38,10 @@ class Record:
     dropped_reasoning: int = 0
     """The reasoning items that the provider says it left out because their prefix had changed."""
     passes: bool = False
-    tier: object = None
+    remarks: Json = field(default_factory=dict)
+    terms: dict[str, str] = field(default_factory=dict)
+    """The service tier, speed and region that the response names."""
+    streamed: bool = False
     written_for: str | None = None
     """The lifetime that was asked for, where the provider does not say which it billed."""
     held: float = 0.0
@@ -57,6 +62,7 @@ class Record:
         reader = self.reader
         envelope = reader.envelope(event)
         self.reasoned = self.reasoned or reader.shows_reasoning(event)
+        self.remarks |= reader.remarks(event)
         if not (counters := reader.counters(envelope)):
             return False
         # Streams repeat running totals, and a later event may leave out what an earlier one had.
@@ -72,10 +78,11 @@ class Record:
             self.dropped_reasoning = dropped
         self.passes = self.passes or reader.has_passes(envelope)
         self.verdict = reader.diagnosis(envelope) or self.verdict
-        if type(model := about.get("model")) is str and model not in tariff.models:
+        if type(model := about.get("model")) is str and model != tariff.answered_by:
             models = (model, *tariff.models) if self.trusts_reported_model else (*tariff.models, model)
-            self.tariff = tariff._replace(models=models)
-        self.tier = about.get("service_tier") or self.tier
+            self.tariff = tariff._replace(models=tuple(dict.fromkeys(models)), answered_by=model)
+        self.terms |= reader.terms(envelope)
+        self.streamed = envelope is not event
         return True
 
     def beside(self, purpose: Purpose, now: float) -> "Record":
@@ -85,7 +92,7 @@ class Record:
 
     def usage(self) -> Usage:
         try:
-            usage = self.reader.usage(self.counters)
+            usage = self.reader.usage(self.counters | self.remarks)
         except (AttributeError, KeyError, TypeError):  # counters of a shape that no provider documents
             usage = Usage()
         if usage.total is None and self.reported.total is not None:
@@ -93,8 +100,14 @@ class Record:
         if self.earlier:
             usage.add(self.earlier)
         usage.passes = self.passes or self.earlier is not None
-        if usage.written and not usage.by_ttl and self.written_for:
-            usage.by_ttl = {self.written_for: usage.written}
+        for share in (usage, *(share for _, share in usage.attempts or ())):
+            if share.written and not share.by_ttl and self.written_for:
+                share.by_ttl = {self.written_for: share.written}
+        cached = (usage.read or 0) + (usage.written or 0)
+        if self.streamed and self.tariff.rules.gross_streams and usage.total and usage.total >= 2 * cached:
+            usage.total -= cached
+        if table()["providers"].get(self.labels.get("provider"), {}).get("states_cost"):  # others may not mean dollars
+            usage.cost, usage.input_cost = stated_cost(self.counters)
         return usage
 
     @property
@@ -104,7 +117,9 @@ class Record:
         ended, usage = self.ended, self.usage()
         priced: Json = {"miss": self.miss}
         with _PRICING:
-            priced |= self._priced(usage)
+            figures = Figures.of(self.tariff.on_terms(self.terms), usage)
+            usage = figures.usage
+            priced |= self._priced(figures)
         stats = CacheStats(
             input_tokens=usage.total,
             uncached_tokens=None if usage.total is None else usage.total - (usage.read or 0) - (usage.written or 0),
@@ -125,29 +140,19 @@ class Record:
         self._final = stats if ended else None
         return stats
 
-    def _priced(self, usage: Usage) -> Json:
-        """The fields of `CacheStats` that need a price, if one is known."""
+    def _priced(self, figures: Figures) -> Json:
+        """The fields of `CacheStats` that need a price, as far as one is known."""
         if self.failed:  # or one timeout would leave every sum that holds it without a cost
             return {"cost": 0.0, "saved": 0.0}
-        terms = {"service_tier": self.tier or self.counters.get("serviceTier"), "speed": self.counters.get("speed")}
-        tariff = self.tariff.on_terms(terms)
-        if usage.total is None or not (rates := tariff.rates(usage.total)):
-            return {}
-        priced: Json = {}
-        if miss := self.miss:
-            paid = max(rates["input"], rates["write"]) if usage.written else rates["input"]
-            priced["miss"] = replace(miss, cost=miss.tokens * (paid - rates["read"]))
-        if billed := tariff.bill(usage, rates):
-            cost = billed.cost + self.token_hours * rates["storage"]
-            is_upkeep = self.purpose != "call"
-            priced |= {
-                "cost": cost,
-                "saved": -cost if is_upkeep else billed.uncached - cost,
-                "upkeep": cost * is_upkeep,
-            }
-            if self.would_be and (cheaper := tariff.bill(self.would_be, rates)):
-                priced["could_save"] = cost - cheaper.cost
-        return priced
+        priced: Json = {"miss": self.miss and replace(self.miss, cost=figures.loss(self.miss.tokens))}
+        if (cost := figures.cost) is None:
+            return priced
+        if self.purpose == "call":
+            could_save = self.would_be and figures.saving(self.would_be)
+            return priced | {"cost": cost, "saved": figures.saved, "could_save": could_save}
+        if self.token_hours:
+            cost += self.token_hours * (figures.tariff.rates(0) or {})["storage"]
+        return priced | {"cost": cost, "saved": -cost, "upkeep": cost}
 
 
 class Totals:

@@ -1,5 +1,6 @@
 """Turns counters into dollars. The prices are genai-prices'."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache, lru_cache
@@ -7,6 +8,9 @@ from typing import Any, NamedTuple
 
 from cachewrap._base.rules import Rules, matching, table
 from cachewrap._base.usage import Usage
+
+Rates = Mapping[str, float]
+Terms = tuple[tuple[str, str], ...]
 
 MILLION = 1_000_000
 _LISTED = {
@@ -16,6 +20,7 @@ _LISTED = {
     "write": "cache_write_mtok",
     "write_1h": "cache_write_1h_mtok",
 }
+_STANDARD = ("standard", "default", "auto", "on_demand", "unspecified", "traffic_type_unspecified")
 
 
 @cache
@@ -25,10 +30,21 @@ def sellers_for(provider: str, maker_priced: bool, is_hinted: bool) -> tuple[str
     return (seller,) * bool(seller) + (None,) * bool(maker_priced or (is_hinted and seller))
 
 
+@lru_cache(256)
+def is_regional(provider: str, url: str) -> bool:
+    pattern = table()["providers"][provider].get("regional")
+    return bool(pattern and re.search(pattern, url))
+
+
 class Bill(NamedTuple):
-    cost: float
+    input: float
+    output: float
     uncached: float
-    """What the same tokens would cost with no caching."""
+    """What the input would cost with no caching."""
+
+    @property
+    def cost(self) -> float:
+        return self.input + self.output
 
 
 class Tariff(NamedTuple):
@@ -39,23 +55,37 @@ class Tariff(NamedTuple):
     models: tuple[str, ...]
     """Names of the model to try in turn."""
     rules: Rules
-    overrides: Mapping[str, Mapping[str, float]] | None
+    overrides: Mapping[str, Rates] | None
     when: float
-    context: tuple[tuple[str, str], ...] = ()
+    regional: bool = False
+    context: Terms = ()
+    """The terms that differ from the standard ones, as genai-prices names them."""
+    answered_by: str | None = None
+    """The response's name for the model."""
 
-    def on_terms(self, reported: Mapping[str, object]) -> "Tariff":
-        """With the service tier or speed that a response says it was billed at."""
-        terms = tuple((name, value.lower()) for name, value in reported.items() if isinstance(value, str))
-        return self._replace(context=self.context + terms)
+    def on_terms(self, reported: Mapping[str, str]) -> "Tariff":
+        """With the service tier, speed and region that a response says it was billed at."""
+        terms = dict(self.context)
+        for name in ("service_tier", "speed"):
+            if (value := reported.get(name, "standard").lower().removeprefix("on_demand_")) not in _STANDARD:
+                terms["processing" if value == "batch" else name] = value
+        regional = self.regional or reported.get("inference_geo") == "us"
+        return self._replace(context=tuple(terms.items()), regional=regional)
+
+    @property
+    def own_prices(self) -> Rates:
+        """Those that the caller gave for this model."""
+        return matching(self.overrides, *self.models)
 
     def rates(self, prompt_tokens: int) -> dict[str, float] | None:
         """Dollars per token of each kind. The length tier is chosen by the whole prompt and applies to all."""
         listed = _listed(self.sellers, self.models, self.context, int(self.when // 60))
+        premium = self.rules.regional_price if self.regional else 1
         rates = {
-            name: next(price for start, price in reversed(tiers) if prompt_tokens > start)
+            name: premium * next(price for start, price in reversed(tiers) if prompt_tokens > start)
             for name, tiers in listed.items()
         }
-        changed = matching(self.overrides, *self.models)
+        changed = self.own_prices
         if "input" in changed and rates.get("input"):  # a negotiated price keeps the cache's ratios
             ratio = changed["input"] / rates["input"]
             rates = {name: price if name == "output" else price * ratio for name, price in rates.items()}
@@ -71,43 +101,61 @@ class Tariff(NamedTuple):
         rates.setdefault("storage", self.rules.storage_price)
         return {name: price / MILLION for name, price in rates.items()}
 
-    def bill(self, usage: Usage, rates: Mapping[str, float]) -> Bill | None:
-        """At these rates, but for the shares that other models served, which go at theirs."""
-        total = _bill(usage, rates)
-        for model, share in usage.other_models:
-            own_rates = rates if model in self.models else self._replace(models=(model,)).rates(share.total or 0)
-            own, counted = own_rates and _bill(share, own_rates), _bill(share, rates)
-            if not (total and own and counted):
+    def bill(self, usage: Usage) -> Bill | None:
+        """At list prices, with each attempt at those of its own model and length."""
+        total = Bill(0.0, 0.0, 0.0)
+        for model, share in [(None, usage)] if usage.attempts is None else usage.attempts:
+            tariff = self if model in (None, self.answered_by) else self._of(str(model))
+            if share.total is None or not (rates := tariff.rates(share.total)):
                 return None
-            total = Bill(total.cost + own.cost - counted.cost, total.uncached + own.uncached - counted.uncached)
+            if share.output and "output" not in rates:
+                return None
+            read, written = share.read or 0, share.written or 0
+            paid = (share.total - read - written) * rates["input"] + read * rates["read"]
+            total = Bill(
+                total.input + paid + written * write_rate(share, rates),
+                total.output + (share.output or 0) * rates.get("output", 0),
+                total.uncached + share.total * rates["input"],
+            )
         return total
 
+    def _of(self, model: str) -> "Tariff":
+        """Another model's. A response gives the speed of the model that answered, and of no other."""
+        context = tuple((name, "unknown" if name == "speed" else value) for name, value in self.context)
+        return self._replace(models=(model,), context=context)
 
-def _bill(usage: Usage, rates: Mapping[str, float]) -> Bill | None:
-    if usage.total is None or (usage.output and "output" not in rates):
-        return None
-    read, written = usage.read or 0, usage.written or 0
-    output = (usage.output or 0) * rates.get("output", 0)
-    writes = sum(tokens * rates.get(f"write_{ttl}", rates["write"]) for ttl, tokens in usage.by_ttl.items())
-    writes += (written - sum(usage.by_ttl.values())) * rates["write"]
-    cost = (usage.total - read - written) * rates["input"] + read * rates["read"] + writes
-    return Bill(cost + output, usage.total * rates["input"] + output)
+
+def write_rate(usage: Usage, rates: Rates) -> float:
+    """The mean price of a written token, over the lifetimes that were written."""
+    extra = sum(n * (rates.get(f"write_{ttl}", rates["write"]) - rates["write"]) for ttl, n in usage.by_ttl.items())
+    return rates["write"] + extra / (usage.written or 1)
 
 
 @lru_cache(256)
 def _listed(
-    sellers: tuple[str | None, ...], models: tuple[str, ...], context: tuple[tuple[str, str], ...], minute: int
+    sellers: tuple[str | None, ...], models: tuple[str, ...], context: Terms, minute: int
 ) -> dict[str, list[tuple[int, float]]]:
     """Each listed price as tiers: the prompt length above which it applies, and dollars per million."""
+    when = datetime.fromtimestamp(minute * 60, UTC)
     for model in models:
         for seller in sellers:
             try:
-                _, found = price_list().find_provider_model(model.removeprefix("models/"), None, seller, None)
+                owner, found = price_list().find_provider_model(model.removeprefix("models/"), None, seller, None)
             except LookupError:
                 continue
-            prices = found.get_prices(datetime.fromtimestamp(minute * 60, UTC), dict(context))
+            if context and not _is_offered(owner, found, dict(context), when):
+                return {}  # genai-prices would answer with the standard price
+            prices = found.get_prices(when, dict(context))
             return {name: _tiers(price) for name, key in _LISTED.items() if (price := getattr(prices, key)) is not None}
     return {}
+
+
+def _is_offered(seller: Any, model: Any, terms: dict[str, str], when: datetime) -> bool:
+    """Whether a price is listed for just these terms. A seller that borrows a maker's prices has only the standard."""
+    return any(model is own for own in seller.models) and any(
+        variant.when == terms and (variant.constraint is None or variant.constraint.active(when))
+        for variant in model.price_variants or ()
+    )
 
 
 def price_list() -> Any:

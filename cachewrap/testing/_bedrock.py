@@ -3,6 +3,7 @@
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cachewrap.testing import _anthropic as anthropic
 from cachewrap.testing import _claude as claude
@@ -30,7 +31,7 @@ def converse(call: Call) -> Answer:
     parts = _respond(call)
     request = call.request
     usage = _usage(call, "Tokens") | _usage(call, "TokenCount")
-    if request.writes_by_ttl:
+    if request.writes_by_ttl and "30m" not in request.writes_by_ttl:  # Ergo does not name its lifetime.
         usage["cacheDetails"] = [{"ttl": ttl, "inputTokens": n} for ttl, n in request.writes_by_ttl.items()]
     metadata = {**call.usage("usage", usage), "metrics": {"latencyMs": 0}}
     return aws_events(list(_events(parts, metadata))) if request.stream else plain(_output(parts) | metadata)
@@ -100,7 +101,7 @@ def _read(call: Call, body: Json) -> Prompt:
 
 
 def _blocks(model: Model, role: str, items: list[Json]) -> list[Block]:
-    """Read one list of items, turning each cache point into a marker on the block before it."""
+    """Read one list of items, turning each cache point into a breakpoint on the block before it."""
     blocks: list[Block] = []
     for item in items:
         if content := canonical(item, "cachePoint"):  # Nova's own body has both in one item.
@@ -110,6 +111,8 @@ def _blocks(model: Model, role: str, items: list[Json]) -> list[Block]:
         _check_support(model, point)
         if role == "tools" and model.family == "nova":
             raise Refusal("Malformed input request: #/toolConfig/tools: extraneous key [cachePoint] is not permitted")
+        if role != "instructions" and model.family == "ergo":
+            raise Refusal("This model doesn't support the cachePoint field.")
         if point.get("type") != "default":
             raise Refusal("cachePoint.type must be 'default'")
         if not blocks:
@@ -119,6 +122,8 @@ def _blocks(model: Model, role: str, items: list[Json]) -> list[Block]:
             # As on Bedrock, nothing in the message hints at caching.
             raise Refusal("The model returned the following errors: messages.content.type: Field required")
         blocks[-1] = claude.mark(blocks[-1], point.get("ttl"))
+        if model.family == "ergo":
+            blocks[-1] = replace(blocks[-1], marks=("30m",))
     return blocks
 
 
@@ -157,7 +162,7 @@ def _native_markers(body: Json) -> list[Json]:
 def _check_support(model: Model, marker: Json) -> None:
     if not model.caches_on_bedrock:
         raise Refusal("You invoked an unsupported model or your request did not allow prompt caching.", 403)
-    if marker.get("ttl") and (model.family == "nova" or model.version < (4, 5)):
+    if marker.get("ttl") and (model.family != "claude" or model.version < (4, 5)):
         raise Refusal("Malformed input request: extraneous key [ttl] is not permitted")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachewrap.testing._prompt import Prefix, Prompt
 
-SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
+SECONDS = {"5m": 300, "15m": 900, "30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
 WRITE_PRICES = {"5m": 1.25, "30m": 1.25, "1h": 2.0, "12h": 2.5}
 STEP = 128
 
@@ -22,6 +22,8 @@ class Plan:
     """What a read adds to an entry's life, if not the entry's own lifetime."""
     only_ttl: str | None = None
     """Entries of other lifetimes cannot be read."""
+    read_price: float | None = None
+    """If it is not the model's usual one."""
 
 
 class Entry(NamedTuple):
@@ -30,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def automatic_plan(prompt: Prompt, ttl: str = "5m", *, rounded: bool = True) -> Plan:
-    """Plan for a cache that needs no markers and finds the longest common prefix."""
+    """Plan for a cache that needs no breakpoints and finds the longest common prefix."""
     prefixes = [
         prefix
         for prefix in prompt.prefixes(STEP)
@@ -40,7 +42,7 @@ def automatic_plan(prompt: Prompt, ttl: str = "5m", *, rounded: bool = True) -> 
 
 
 class Cache:
-    """The entries of one credential and model."""
+    """The entries of one credential and model, on one machine."""
 
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}

@@ -81,7 +81,10 @@ class StoredCache:
 class Account:
     """What belongs to one credential."""
 
-    caches: defaultdict[str, Cache] = field(default_factory=lambda: defaultdict(Cache))
+    caches: defaultdict[tuple[str, int], Cache] = field(default_factory=lambda: defaultdict(Cache))
+    """By model and machine."""
+    arrivals: dict[tuple[str, str, int], list[float]] = field(default_factory=dict)
+    """When the last minute's requests came, by model, routing key and machine."""
     turns: dict[str, Turn] = field(default_factory=dict)
     stored: dict[str, StoredCache] = field(default_factory=dict)
     batches: dict[str, list[Json]] = field(default_factory=dict)
@@ -100,6 +103,8 @@ class Call:
     account: Account
     now: float
     replies: list[Cue[tuple[str | None, str | None, Json]]]
+    overflow_after: int | None = None
+    machine: int = 0
     garbled: Cue[Any] | None = None
     prefills: bool = False
     """Whether the answer waits for a first token."""
@@ -109,7 +114,7 @@ class Call:
 
     @property
     def cache(self) -> Cache:
-        return self.account.caches[self.request.model]
+        return self.account.caches[self.request.model, self.machine]
 
     @property
     def uncached(self) -> int:
@@ -119,17 +124,27 @@ class Call:
     def total(self) -> int:
         return self.request.input_tokens + self.request.output_tokens
 
+    def route(self, key: str) -> None:
+        """Go to the first machine that has not had its fill of this key within the last minute."""
+        while self.overflow_after:
+            recent = self.account.arrivals.setdefault((self.request.model, key, self.machine), [])
+            recent[:] = [at for at in recent if self.now - at < 60]
+            if len(recent) < self.overflow_after:
+                recent.append(self.now)
+                return
+            self.machine += 1
+
     def prefill(self, prompt: Prompt, plan: Plan) -> None:
         """Read the cache and bill the prompt. What it writes stays unreadable until `commit`."""
         read, written, self._pending = self.cache.read(plan, self.now)
-        self.charge(prompt, read, written)
+        self.charge(prompt, read, written, plan.read_price)
 
-    def charge(self, prompt: Prompt, read: int, written: dict[str, int]) -> None:
+    def charge(self, prompt: Prompt, read: int, written: dict[str, int], read_price: float | None = None) -> None:
         request, model = self.request, prompt.model
         request.input_tokens, request.read_tokens = prompt.tokens, read
         request.write_tokens, request.writes_by_ttl = sum(written.values()), written
         writing = sum(n * (1 if model.family == "nova" else WRITE_PRICES[ttl]) for ttl, n in written.items())
-        request.bill = self.uncached + read * model.read_price + writing
+        request.bill = self.uncached + read * (read_price or model.read_price) + writing
         self.prefills = True
 
     def commit(self) -> None:

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from cachewrap.testing._cache import automatic_plan
+from cachewrap.testing._cache import Plan, automatic_plan
 from cachewrap.testing._call import Call, Part, StoredCache, new_id
 from cachewrap.testing._models import find_model
 from cachewrap.testing._prompt import Block, Prompt, json_block, media_block
@@ -37,6 +37,8 @@ def generate_content(call: Call) -> Answer:
     ) != prompt.blocks:
         raise Refusal("The request differs from the one that this continuation token was given for.")
     if name := body.get("cachedContent"):
+        if "/v1/models/" in request.path:
+            raise Refusal('Invalid JSON payload received. Unknown name "cachedContent": Cannot find field.')
         if any(body.get(field) for field in ("systemInstruction", "tools", "toolConfig")):
             raise Refusal(
                 "CachedContent can not be used with a request setting system_instruction, tools or tool_config."
@@ -46,7 +48,7 @@ def generate_content(call: Call) -> Answer:
             raise Refusal("Model used by GenerateContent request and CachedContent has to be the same.")
         call.charge(replace(prompt, blocks=stored.blocks + prompt.blocks), stored.tokens, {})
     else:
-        plan = automatic_plan(prompt, rounded=False)
+        plan = implicit_plan(prompt)
         call.prefill(prompt, replace(plan, writes=()) if body.get("cacheControl", {}).get("mode") == "OFF" else plan)
     parts = call.generate(body.get("generationConfig", {}).get("maxOutputTokens") or None)
 
@@ -70,6 +72,10 @@ def generate_content(call: Call) -> Answer:
     return sse([*(chunk(content, so_far) for content in rest), chunk(last, usage, **ending)])
 
 
+def implicit_plan(prompt: Prompt) -> Plan:
+    return automatic_plan(prompt, "15m" if prompt.model.version >= (4, 0) else "5m", rounded=False)
+
+
 def count_tokens(call: Call) -> Answer:
     body = call.request.body
     return plain({"totalTokens": _read(call, body.get("generateContentRequest", body)).tokens})
@@ -78,6 +84,8 @@ def count_tokens(call: Call) -> Answer:
 def caches(call: Call) -> Answer:
     """Create, list, get, extend or delete stored caches."""
     method, body = call.request.method, call.request.body
+    if "/v1/cachedContents" in call.request.path:
+        raise Refusal("The Gemini API has cachedContents in v1beta only.", 404)
     if method == "POST":
         return plain(_create(call, body).resource)
     if "id" not in call.path:

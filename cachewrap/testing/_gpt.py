@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from cachewrap.testing import _anthropic as anthropic
 from cachewrap.testing import _claude as claude
-from cachewrap.testing._cache import Plan, automatic_plan
+from cachewrap.testing._cache import STEP, Plan, automatic_plan
 from cachewrap.testing._call import Call
 from cachewrap.testing._models import Model
 from cachewrap.testing._prompt import Block, Kind, Prompt, json_block, media_block, parts_of
@@ -12,6 +12,8 @@ from cachewrap.testing._wire import Answer, Json, Refusal, plain
 
 MAX_WRITES = 4
 MAX_KEY_LENGTH = 64
+ROUTED_TOKENS = 256
+"""Before GPT-5.6, this much of a prompt's start chooses its machine."""
 FIRST_LOOKUPS, LAST_LOOKUPS, MESSAGE_LOOKUPS = 2, 50, 20
 _BREAKPOINT = "prompt_cache_breakpoint"
 _TEXT_TYPES = ("text", "input_text", "output_text")
@@ -67,7 +69,7 @@ class Rules:
     def prompt(self, blocks: list[Block], **settings: object) -> Prompt:
         """Assemble the prompt. The settings are named as diagnostics name them, and any change loses everything."""
         body = self.call.request.body
-        if self.model.family == "claude":
+        if self.model.takes_cache_control:
             if marker := body.get("cache_control"):
                 blocks = claude.mark_last(blocks, marker.get("ttl"))
             return Prompt(
@@ -81,15 +83,18 @@ class Rules:
         return Prompt(self.model, blocks, {"tools": scope | settings})
 
     def plan(self, prompt: Prompt) -> Plan:
-        if self.model.family == "claude":
+        if self.model.takes_cache_control:
             claude.check_markers(prompt)
-            return claude.plan(prompt)
+            is_implicit = self.model.family == "qwen" and not any(block.marks for block in prompt.blocks)
+            return replace(automatic_plan(prompt), read_price=0.2) if is_implicit else claude.plan(prompt)
         if self.model.takes_breakpoints:
             return self._breakpoint_plan(prompt)
         if self.model.family != "gpt":
             return automatic_plan(prompt)
-        offered = ("24h",) if self.model.version == (5, 5) else ("in_memory", "24h")
-        retention = self.call.request.body.get("prompt_cache_retention") or offered[0]
+        body, offered = self.call.request.body, self.model.retentions
+        retention = body.get("prompt_cache_retention") or offered[0]
+        # The prefix's key covers `prompt_cache_key` too.
+        self.call.route(next((prefix.key for prefix in prompt.prefixes(STEP) if prefix.tokens >= ROUTED_TOKENS), ""))
         return automatic_plan(prompt, "24h" if _one_of("prompt_cache_retention", retention, offered) == "24h" else "5m")
 
     def _breakpoint_plan(self, prompt: Prompt) -> Plan:
@@ -128,7 +133,7 @@ class Rules:
         return replace(block, marks=(_one_of(f"{_BREAKPOINT}.ttl", marker.get("ttl") or self.ttl, self.ttls),))
 
     def _gateway_marked(self, block: Block, item: Json) -> Block:
-        return anthropic.marked(block, item) if self.model.family == "claude" else block
+        return anthropic.marked(block, item) if self.model.takes_cache_control else block
 
     def _require_breakpoints(self, name: str) -> None:
         if not self.model.takes_breakpoints:

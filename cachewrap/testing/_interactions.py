@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from cachewrap.testing._cache import automatic_plan
 from cachewrap.testing._call import Call, Part, Turn, calls_tool, new_id
+from cachewrap.testing._gemini import implicit_plan
 from cachewrap.testing._models import find_model
 from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
 from cachewrap.testing._wire import Answer, Json, Refusal, compact, plain, sse
@@ -13,7 +13,7 @@ def interactions(call: Call) -> Answer:
     request, body = call.request, call.request.body
     config = body.get("generation_config") or {}
     prompt = Prompt(find_model(request.model), _read(call, body), {"tools": {"effort": config.get("thinking_level")}})
-    call.prefill(prompt, automatic_plan(prompt, rounded=False))
+    call.prefill(prompt, implicit_plan(prompt))
     parts = call.generate(config.get("max_output_tokens") or None)
     usage = {
         "total_input_tokens": request.input_tokens,

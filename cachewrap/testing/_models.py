@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 # Pattern for the name, minimum cacheable tokens, price of a read. The first match wins.
 _TABLE = [
+    (r"claude-mythos-0", 2048, 0.1),  # Mythos Preview
     (r"claude-(fable|mythos)-5\.0", 512, 0.1),
     (r"claude-(fable|mythos)", 512, 0.025),
     (r"claude-(opus|sonnet)-(5\.[5-9]|[6-9])", 512, 0.05),
@@ -20,11 +21,14 @@ _TABLE = [
     (r"gemini-[4-9]", 4096, 0.05),
     (r"gemini", 4096, 0.1),
     (r"nova", 1000, 0.25),
+    (r"ergo", 1024, 0.03),
+    (r"qwen", 1024, 0.1),
+    (r"minimax", 512, 0.2),
     (r"deepseek", 128, 0.02),
     (r"grok", 128, 0.25),
     (r"", 128, 0.1),
 ]
-_FAMILY = re.compile(r"\b(claude|gemini|nova|deepseek|grok|gpt(?=-\d)|o\d\b)")
+_FAMILY = re.compile(r"\b(claude|gemini|nova|ergo\b|qwen(?=[4-9])|minimax|deepseek|grok|gpt(?=-\d)|o\d\b)")
 _TIER = re.compile(r"opus|sonnet|haiku|fable|mythos")
 _VERSION = re.compile(r"-(\d)(?!\d)(?:[-.](\d\d?)(?!\d))?")
 _OPAQUE_ARN = re.compile(r"arn:.*:(application-inference-profile|provisioned-model|prompt|prompt-router)/")
@@ -61,9 +65,22 @@ class Model:
         return self.family == "gpt" and self.version >= (5, 6)
 
     @property
+    def takes_cache_control(self) -> bool:
+        """On Chat Completions. MiniMax does under its name on a gateway, and caches by itself on its own API."""
+        return self.family in ("claude", "qwen") or self.id.startswith("minimax/")
+
+    @property
+    def retentions(self) -> tuple[str, ...]:
+        """What `prompt_cache_retention` takes on GPT before 5.6, the default first."""
+        if self.version == (5, 5):
+            return ("24h",)
+        is_extended = self.version >= (4, 1) and self.version != (4, 5) and not re.search("mini|nano", self.id)
+        return ("24h", "in_memory") if is_extended else ("in_memory", "24h")
+
+    @property
     def caches_on_bedrock(self) -> bool:
         too_old = self.version < (3, 5) or "claude-3-5-sonnet-20240620" in self.id
-        return self.family == "nova" or (self.family == "claude" and not too_old)
+        return self.family in ("nova", "ergo") or (self.family == "claude" and not too_old)
 
 
 def find_model(model_id: str, *, bedrock: bool = False) -> Model:

@@ -36,11 +36,19 @@ class FakeProvider:
             although a stream's headers go out at once.
         generation_time: Real seconds from the first event to the last. A plain call waits for both delays.
             Pre-warming, and calls capped at 16 output tokens or fewer, skip this one.
+        overflow_after: On GPT before 5.6, how many requests a minute, by `clock`, one machine takes for one
+            `prompt_cache_key` and start of a prompt. The rest go to further machines, each with a cache of its own.
+            OpenAI documents about 15. By default there is no limit, since tests send far faster than applications.
     """
 
     def __init__(
-        self, clock: Callable[[], float] | None = None, first_token_delay: float = 0.0, generation_time: float = 0.0
+        self,
+        clock: Callable[[], float] | None = None,
+        first_token_delay: float = 0.0,
+        generation_time: float = 0.0,
+        overflow_after: int | None = None,
     ) -> None:
+        self.overflow_after = overflow_after
         self.first_token_delay = first_token_delay
         self.generation_time = generation_time
         self.requests: list[Received] = []
@@ -150,7 +158,8 @@ class FakeProvider:
             hang, failure = take(self._hangs, request.body), take(self._failures, request.body)
         self._running.wait(hang.value if hang else 0)
         with self._lock:
-            call = Call(request, named, self._accounts[credential(headers)], self._now(), self._replies)
+            account = self._accounts[credential(headers)]
+            call = Call(request, named, account, self._now(), self._replies, self.overflow_after)
             cut = None
             try:
                 if failure:

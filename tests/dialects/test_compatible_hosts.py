@@ -1,20 +1,25 @@
 """Other vendors and gateways through the openai client: what each is sent, and how its counters are read."""
 
+import genai_prices
 import pytest
-from helpers.apis import CHAT, GATEWAY, RESPONSES, prose
+from helpers.apis import CHAT, CONVERSE, GATEWAY, RESPONSES, prose
 from helpers.sdks import SYSTEM, Host, assert_billed, chunk, completion, counts, markers
 
 import cachewrap
 
 DEEPSEEK, XAI, MISTRAL = "https://api.deepseek.com", "https://api.x.ai/v1", "https://api.mistral.ai/v1"
 OPENROUTER, OWN = "https://openrouter.ai/api/v1", "https://llm.example.test/v1"
+FIREWORKS, MOONSHOT = "https://api.fireworks.ai/inference/v1", "https://api.moonshot.ai/v1"
+CLOUDFLARE = "https://api.cloudflare.com/client/v4/accounts/1/ai/v1"
+ALIBABA, VERCEL = "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "https://ai-gateway.vercel.sh/v1"
+DATABRICKS = "https://mine.cloud.databricks.com/serving-endpoints"
 AZURE = "https://mine.services.ai.azure.com/models"
 
 
 def added(host, request):
     """The fields and headers that the request gained, and whether its prompt went as given."""
     fields = host.body.keys() - request.keys() - {"stream"}
-    headers = {"x-grok-conv-id", "x-bf-session-id"} & set(host.requests[-1].headers)
+    headers = {"x-grok-conv-id", "x-bf-session-id", "x-session-affinity"} & set(host.requests[-1].headers)
     return fields | headers, all(host.body[name] == value for name, value in request.items())
 
 
@@ -25,10 +30,14 @@ def added(host, request):
         (XAI, None, "grok-4.7", "xai", {"x-grok-conv-id", "stream_options"}),
         (MISTRAL, None, "mistral-medium-latest", "mistral", {"prompt_cache_key"}),
         (OPENROUTER, None, "google/gemini-2.5-flash", "openrouter", {"session_id"}),
+        (FIREWORKS, None, "kimi-k3", "fireworks", {"x-session-affinity", "prompt_cache_isolation_key"}),
+        (CLOUDFLARE, None, "@cf/moonshotai/kimi-k2.6", "cloudflare", {"x-session-affinity"}),
+        (ALIBABA, None, "qwen3.6-plus", "alibaba", set()),
+        (MOONSHOT, None, "kimi-k3", "moonshot", set()),
         (OWN, "vllm", "qwen3", "vllm", {"stream_options", "cache_salt"}),
         (OWN, "llamacpp", "qwen3", "llamacpp", {"stream_options"}),
         (OWN, "litellm", "gemini/gemini-2.5-flash", "litellm", {"stream_options"}),
-        (OWN, "bifrost", "openai/gpt-6.1-sol", "bifrost", {"x-bf-session-id", "stream_options"}),
+        (OWN, "bifrost", "deepseek/deepseek-flash", "bifrost", {"x-bf-session-id", "stream_options"}),
     ],
 )
 def test_each_host_gets_only_what_it_takes(url, hint, model, provider, extras):
@@ -80,7 +89,7 @@ def test_a_scope_salts_vllm_without_naming_the_tenant():
     assert "ann" not in salts[0]
 
 
-@pytest.mark.parametrize(("url", "hint"), [(OPENROUTER, None), (OWN, "litellm"), (OWN, "bifrost")])
+@pytest.mark.parametrize(("url", "hint"), [(OPENROUTER, None), (VERCEL, None), (OWN, "litellm"), (OWN, "bifrost")])
 def test_claude_behind_a_gateway_gets_cache_control(url, hint):
     host = Host(completion("anthropic/claude-sonnet-4.6"))
     stats = GATEWAY.ask(host.openai(url, provider=hint), SYSTEM)
@@ -128,6 +137,12 @@ def test_a_conversation_through_a_gateway_keeps_its_session_and_its_shape(fake, 
             (64, 30),
             id="bifrost",
         ),
+        pytest.param(
+            completion(prompt_tokens_details={"cached_tokens": 64, "cache_creation_input_tokens": 30}),
+            (64, 30),
+            id="qwen",
+        ),
+        pytest.param(completion(cache_read_input_tokens=64, cache_creation_input_tokens=30), (64, 30), id="databricks"),
     ],
 )
 def test_counters_are_read_from_any_host(reply, expected):
@@ -139,3 +154,51 @@ def test_an_unknown_host_has_no_price_until_one_is_given():
     assert CHAT.ask(client, model="gpt-4o").cost is None
     cachewrap.wrap(client, prices={"gpt": {"input": 1}})
     assert CHAT.ask(client, model="gpt-4o").cost == pytest.approx(100 / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("url", "model"),
+    [
+        (FIREWORKS, "accounts/fireworks/models/kimi-k3"),
+        (MOONSHOT, "kimi-k3"),
+        (CLOUDFLARE, "@cf/moonshotai/kimi-k2.6"),
+        (DATABRICKS, "databricks-kimi-k3"),
+        ("https://api.groq.com/openai/v1", "openai/gpt-oss-120b"),
+        ("https://api.together.xyz/v1", "moonshotai/Kimi-K3"),
+        ("https://api.z.ai/api/paas/v4", "glm-5.2"),
+        ("https://api.minimax.io/v1", "MiniMax-M2.7"),
+    ],
+)
+def test_a_host_is_priced_as_genai_prices_prices_its_url(url, model):
+    stats = CHAT.ask(Host(completion(model, cached_tokens=64, completion_tokens=7)).openai(url), model=model)
+    usage = genai_prices.Usage(input_tokens=100, cache_read_tokens=64, output_tokens=7)
+    assert stats.cost == pytest.approx(float(genai_prices.calc_price(usage, model, provider_api_url=url).total_price))
+
+
+@pytest.mark.parametrize(
+    ("provider", "model"),
+    [("alibaba", "qwen4-max"), ("vercel", "minimax/minimax-m2.7"), ("databricks", "databricks-claude-sonnet-4-6")],
+)
+def test_other_models_that_take_cache_control_read_their_system_prompt(fake, provider, model):
+    client = CHAT.client(fake, provider=provider, ttl="1h")
+    for question in ("One?", "Two?"):
+        stats = CHAT.ask(client, SYSTEM, [question], model=model)
+    assert markers(fake.requests[-1].body)["messages.0.content.0"] == {"type": "ephemeral"}
+    assert (stats.read_tokens, stats.miss) == (5000, None)
+
+
+def test_ergo_gets_a_breakpoint_on_its_system_prompt_alone(fake, wait):
+    client = CONVERSE.client(fake)
+    for turns in (["One?"], ["One?", "ok", prose(2000)]):
+        stats = CONVERSE.ask(client, SYSTEM, turns, tools=["look"], model="global.amazon.ergo-1.0")
+        wait(25 * 60)
+    assert [markers(request.body) for request in fake.requests] == [{"system.1": {"type": "default"}}] * 2
+    assert stats.read_tokens > 5000
+    assert stats.cost == pytest.approx((fake.requests[-1].bill + 3 * stats.output_tokens) / 1e6)
+
+
+def test_a_stream_may_give_its_usage_in_its_last_choice():
+    going, last = chunk(), chunk("")
+    going["choices"][0]["finish_reason"] = None
+    last["choices"][0]["usage"] = {"prompt_tokens": 100, "completion_tokens": 5, "cached_tokens": 64}
+    assert counts(CHAT.ask(Host([going, last]).openai(MOONSHOT), model="kimi-k3", stream=True)) == (100, 64, 0)

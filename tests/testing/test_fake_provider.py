@@ -579,7 +579,7 @@ def test_invoke_model(fake, model, body, bill):
 
 @pytest.mark.parametrize("kind", ["gemini", "vertex"])
 def test_stored_caches(fake, kind):
-    client = fake.client(kind)
+    client = fake.client(kind, http_options={"api_version": "v1beta" if kind == "gemini" else "v1"})
 
     def generate(**config):
         return client.models.generate_content(model=GEMINI, contents="a", config={"cached_content": name, **config})
@@ -600,6 +600,60 @@ def test_stored_caches(fake, kind):
         generate()
     client.caches.delete(name=client.caches.create(model=GEMINI, config={"contents": LONG}).name)
     assert not fake.stored_caches
+
+
+def test_the_gemini_api_has_no_stored_caches_in_v1(fake):
+    beta, stable = (fake.client("gemini", http_options={"api_version": version}) for version in ("v1beta", "v1"))
+    name = beta.caches.create(model=GEMINI, config={"contents": LONG}).name
+    with pytest.raises(google_errors.ClientError, match="404"):
+        stable.caches.get(name=name)
+    with pytest.raises(google_errors.ClientError, match="Unknown name"):
+        stable.models.generate_content(model=GEMINI, contents="a", config={"cached_content": name})
+
+
+@pytest.mark.parametrize(
+    ("model", "minutes", "hits"),
+    [
+        ("gemini-4-argon", 14, True),
+        ("gemini-4-argon", 16, False),
+        (GEMINI, 6, False),
+        ("gpt-5.2", 29, True),
+        ("gpt-5-mini", 6, False),
+    ],
+)
+def test_automatic_entries_last_as_their_model_keeps_them(fake, model, minutes, hits):
+    gemini, gpt = fake.client("gemini"), fake.client("openai")
+    for _ in range(2):
+        if model.startswith("gpt"):
+            gpt.responses.create(model=model, input=LONG)
+        else:
+            gemini.models.generate_content(model=model, contents=LONG)
+        fake.advance(60 * minutes)
+    assert bool(fake.requests[-1].read_tokens) == hits
+
+
+def test_a_busy_key_overflows_to_further_machines():
+    with FakeProvider(clock=lambda: 0, overflow_after=3) as fake:
+        client = fake.client("openai")
+
+        def hits(keys, model="gpt-5.2"):
+            replies = [client.responses.create(model=model, input=LONG, prompt_cache_key=key) for key in keys]
+            return "".join("+" if reply.usage.input_tokens_details.cached_tokens else "-" for reply in replies)
+
+        assert hits("aaaaaaab") == "-++-++--"
+        fake.advance(60)
+        assert hits("a" * 10) == "+++++++++-"  # Three machines are warm by now.
+        assert hits("aaaaa", GPT) == "-++++"
+        fake.overflow_after = None
+        assert hits("ccccc") == "-++++"
+
+
+def test_qwen_reads_at_twice_the_price_without_breakpoints(fake):
+    for content in ([text(5120)], SYSTEM) * 2:
+        fake.client("openai").chat.completions.create(model="qwen4-max", messages=[user(*content)])
+        fake.advance(1)
+    implicit, explicit = fake.requests[2:]
+    assert (implicit.bill, explicit.bill) == pytest.approx((5120 * 0.2, 5120 * 0.1))
 
 
 @pytest.mark.recent

@@ -1,0 +1,61 @@
+"""A call's dollar figures: at list prices, and brought into line with the cost that its response states."""
+
+from dataclasses import replace
+from math import isclose
+from typing import NamedTuple
+
+from cachewrap._base.usage import Usage
+from cachewrap._stats.prices import Bill, Tariff, write_rate
+
+
+class Figures(NamedTuple):
+    tariff: Tariff
+    usage: Usage
+    listed: Bill | None
+
+    @classmethod
+    def of(cls, tariff: Tariff, usage: Usage) -> "Figures":
+        if tariff.own_prices:  # the caller's word comes before the provider's
+            usage = replace(usage, cost=None)
+        if usage.cost and usage.written and len(usage.by_ttl) < 2:  # a gateway may show the lifetime only in its cost
+            for ttl in tariff.rules.lifetimes:
+                trial = replace(usage, by_ttl={ttl: usage.written})
+                if (listed := tariff.bill(trial)) and isclose(listed.cost, usage.cost, rel_tol=1e-4):
+                    return cls(tariff, trial, listed)
+        return cls(tariff, usage, tariff.bill(usage))
+
+    @property
+    def cost(self) -> float | None:
+        return self.listed.cost if self.usage.cost is None and self.listed else self.usage.cost
+
+    @property
+    def saved(self) -> float | None:
+        if self.listed:
+            return (self.listed.uncached - self.listed.input) * self._scale
+        return None if self.cost is None or self.usage.read or self.usage.written else 0.0
+
+    def saving(self, would_be: Usage) -> float | None:
+        """How much less the input would have cost with these counters."""
+        other = self.tariff.bill(would_be)
+        return (self.listed.input - other.input) * self._scale if self.listed and other and self.cost else None
+
+    def loss(self, tokens: int) -> float | None:
+        """What was paid above the read price for these tokens, which follow those that were read."""
+        usage = self.usage
+        if usage.total is None or not (rates := self.tariff.rates(usage.total)):
+            return None
+        if self.cost == 0:
+            return 0.0
+        written = min(tokens, usage.written or 0)
+        premium = max(write_rate(usage, rates) - rates["input"], 0)
+        return (tokens * (rates["input"] - rates["read"]) + written * premium) * self._scale
+
+    @property
+    def _scale(self) -> float:
+        """The price of input as billed over its list price. They differ when a gateway chooses among upstreams."""
+        usage, listed = self.usage, self.listed
+        if usage.cost is None or not (listed and listed.input):
+            return 1.0
+        if usage.input_cost is not None:
+            return min(usage.input_cost, usage.cost) / listed.input
+        return 1.0 if usage.passes else usage.cost / listed.cost  # a tool's fee is no price of tokens
