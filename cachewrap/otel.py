@@ -23,6 +23,7 @@ _PROVIDERS = {
     "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
 }
+_PLACES = ("route", "site", "step")
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 
 
@@ -67,7 +68,7 @@ def _is_instrumented() -> bool:
 def _counter(meter: metrics.Meter) -> Callable[[CacheStats, dict[str, Any], bool], None]:
     requests = meter.create_counter("cachewrap.requests", "{request}", "Calls and upkeep requests.")
     tokens = meter.create_counter("cachewrap.input_tokens", "{token}", "Input tokens, by what the cache did.")
-    cost = meter.create_counter("cachewrap.cost", "{USD}", "Cost at list prices.")
+    cost = meter.create_counter("cachewrap.cost", "{USD}", "Cost as billed, or else at list prices.")
     saved = meter.create_up_down_counter("cachewrap.saved", "{USD}", "Saving against no caching.")
     could_save = meter.create_up_down_counter("cachewrap.could_save", "{USD}", "Further saving seen in observe mode.")
     lost = meter.create_counter("cachewrap.miss.cost", "{USD}", "Paid above the read price because of misses.")
@@ -121,9 +122,9 @@ def _facts(stats: CacheStats, usage_prefix: str) -> dict[str, Any]:
         f"{usage_prefix}.usage.input_tokens": stats.input_tokens,
         f"{usage_prefix}.usage.output_tokens": stats.output_tokens,
         f"{usage_prefix}.usage.cache_read.input_tokens": stats.read_tokens,
-        f"{usage_prefix}.usage.cache_creation.input_tokens": stats.write_tokens,
+        f"{usage_prefix}.usage.cache_write.input_tokens": stats.write_tokens,
     }
-    for name in ("hit_rate", "cost", "saved", "could_save", "held", "changes", "partial", "failed", "route", "step"):
+    for name in ("hit_rate", "cost", "saved", "could_save", "held", "changes", "partial", "failed", *_PLACES):
         facts[f"cachewrap.{name}"] = getattr(stats, name)
     for name in ("reason", "place", "detail", "fix", "tokens", "cost"):  # Not `text`, which is the prompt's.
         facts[f"cachewrap.miss.{name}"] = getattr(stats.miss, name, None)

@@ -116,7 +116,7 @@ def test_standard_usage_follows_the_conventions(telemetry):
         conventions.GEN_AI_USAGE_INPUT_TOKENS: 1000,
         conventions.GEN_AI_USAGE_OUTPUT_TOKENS: 50,
         conventions.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 600,
-        conventions.GEN_AI_USAGE_CACHE_CREATION_INPUT_TOKENS: 300,
+        "gen_ai.usage.cache_write.input_tokens": 300,
     }
     usage = telemetry.points()[GEN_AI_CLIENT_TOKEN_USAGE]
     assert {p.attributes[conventions.GEN_AI_TOKEN_TYPE]: p.sum for p in usage} == {"input": 1000, "output": 50}
