@@ -17,7 +17,7 @@ from cachewrap._stats import log as _log
 
 
 def made_up(calls: int, names: int) -> Iterator[CacheStats]:
-    """A month of calls over `names` routes, steps and places of change. One call in five misses."""
+    """A month of calls over `names` routes, sites, steps and places of change. One call in five misses."""
     chance = random.Random(0)
     for n in range(calls):
         name, size, missed = n % names, chance.randrange(8_000, 40_000), chance.random() < 0.2
@@ -48,6 +48,7 @@ def made_up(calls: int, names: int) -> Iterator[CacheStats]:
             provider="anthropic",
             model=f"model-{name % 4}",
             route=f"{name:016x}",
+            site=f"app/task_{name}.py:42",
             step=f"agent/task-{name}",
             started=1_790_000_000 + n * 2_592_000 / calls,
             prompt=PromptMap(

@@ -6,7 +6,10 @@ Logs outlive releases. A field may be added within a version, but never renamed,
 from __future__ import annotations
 
 import errno
+import zlib
 from collections.abc import Callable, Iterator
+from gzip import BadGzipFile, GzipFile
+from io import TextIOWrapper
 from types import NoneType
 from typing import Any
 
@@ -73,19 +76,33 @@ def append(path: str, stats: CacheStats) -> None:
 
 
 def read(path: str, advance: Callable[[int], None] = lambda size: None) -> Iterator[Line | None]:
-    """Yields each line's record, or `None` for a line to skip. `advance` is told roughly how many bytes were read."""
+    """Yields each line's record, or `None` for a damaged line. `advance` is told how many bytes were read."""
     ours = foreign = False
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        while lines := file.readlines(1 << 20):
-            for line in lines:
-                if record := _parse(line, path):
-                    ours = True
-                elif start := line.strip("\0\n\t ")[: len(LINE_START)]:  # A power cut can leave NULs.
-                    foreign |= not LINE_START.startswith(start)
-                yield record
-            advance(sum(map(len, lines)))
+    for lines in _batches(path, advance):
+        for line in lines:
+            if record := _parse(line, path):
+                ours = True
+            elif line.isspace():
+                continue
+            elif start := line.strip("\0\n\t ")[: len(LINE_START)]:  # A power cut can leave NULs.
+                foreign |= not LINE_START.startswith(start)
+            yield record
     if foreign and not ours:
         raise LogError(f"{path}: not a call log (expected the UTF-8 JSON lines that wrap(client, log=...) writes)")
+
+
+def _batches(path: str, advance: Callable[[int], None]) -> Iterator[list[str]]:
+    with open(path, "rb") as raw:
+        unpacked = GzipFile(fileobj=raw) if str(path).endswith(".gz") else raw
+        file, done = TextIOWrapper(unpacked, encoding="utf-8-sig", errors="replace"), 0
+        try:
+            while lines := file.readlines(1 << 20):
+                yield lines
+                if raw.seekable():
+                    advance(raw.tell() - done)
+                    done = raw.tell()
+        except (BadGzipFile, EOFError, zlib.error) as error:
+            raise LogError(f"{path}: not a whole gzip file ({error})") from error
 
 
 def _known(source: object, fields: dict[str, Any]) -> Line:

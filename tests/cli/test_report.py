@@ -1,3 +1,4 @@
+import gzip
 import html
 import json
 import os
@@ -45,9 +46,10 @@ def logged(tmp_path):
 
 @pytest.fixture
 def awkward(logged):
-    miss = Miss(reason="system_changed", detail=AWKWARD, fix=AWKWARD, place=AWKWARD)
+    miss = Miss(reason="system_changed", detail=AWKWARD, fix=AWKWARD, place=AWKWARD, tokens=1)
     prompt = PromptMap(tools_end=0, system_end=0, end=0, stable_end=0, broke_at=0)
-    return logged(CacheStats(model=AWKWARD, step=AWKWARD, route=AWKWARD, started=0, miss=miss, prompt=prompt))
+    names = dict.fromkeys(("model", "step", "route", "site"), AWKWARD)
+    return logged(CacheStats(**names, started=0, miss=miss, prompt=prompt))
 
 
 def test_totals_of_a_version_1_log(report):
@@ -92,6 +94,8 @@ def test_groups_rank_by_cost_and_keep_unknown_apart_from_zero(report):
 
 def test_the_terminal_report(report):
     text = report(FROZEN)
+    assert text.index("What to fix first") < text.index("$2.75 System changed") < text.index("Hit rate")
+    text = text[text.index("Hit rate") :]
     assert "Hit rate 35.0% Write/read 1.98 Cost $5.62* Saved $1.38* Could save $0.3750" in text
     assert "local-c 1 5,000 unknown unknown unknown unknown" in text
     assert "* 1 call had no known price" in text
@@ -109,9 +113,66 @@ def test_a_cause_that_moves_with_the_conversation_is_one_cause(report, logged):
     assert [(row["place"], row["cost"]) for row in causes] == [("messages[2]", 3), ("tools[2]", 2), ("tools[1]", 1)]
 
 
+def lost(site, reason, place, cost, tokens=1000):
+    miss = Miss(reason=reason, place=place, detail=f"at {place}", fix=f"Fix {place}.", tokens=tokens, cost=cost)
+    return CacheStats(site=site, route=f"r{cost}", cost=10.0, miss=miss)
+
+
+def test_the_report_opens_with_the_three_fixes_worth_most(report, logged):
+    log = logged(
+        lost("a.py:1", "out_of_order", "messages[2].content[1], line 9", 2.0),
+        lost("a.py:1", "out_of_order", "messages[40], line 3", 3.0),
+        lost("b.py:2", "out_of_order", "messages[2], line 9", 0.5),
+        lost("a.py:1", "system_changed", "system[0], line 3", 1.0),
+        lost("a.py:1", "system_changed", "system[0], line 4", 3.0),
+        lost("a.py:1", "system_changed", "system[1], line 3", 0.25),
+        lost("a.py:1", "expired", None, 4.5),
+        *(lost("a.py:1", reason, None, 9.0) for reason in ("first_use", "provider_miss", "unknown")),
+    )
+    assert [(fix["site"], fix["place"], fix["cost"], fix["calls"]) for fix in report(log, "--json")["fixes"]] == [
+        ("a.py:1", "messages[40], line 3", 5.0, 2),
+        ("a.py:1", None, 4.5, 1),
+        ("a.py:1", "system[0], line 4", 4.0, 2),
+    ]
+    assert "$5.00 a.py:1: Out of order at messages[40], line 3 (5% of the cost, 2 calls)" in report(log, "--top", 1)
+
+
+def test_a_miss_that_lost_nothing_is_no_fix_and_an_unpriced_one_is(report, logged):
+    log = logged(lost("a.py:1", "below_minimum", None, None, tokens=0), lost("a.py:1", "expired", None, 0.0))
+    assert "What to fix" not in report(log)
+    (fix,) = report(logged(lost("a.py:1", "expired", None, None)), "--json")["fixes"]
+    assert (fix["cost"], fix["tokens"]) == (None, 1000)
+
+
+def test_a_route_is_named_by_its_site(report, logged):
+    sites = {"1111111111": "a.py:1", "2222222222": "b.py:2", "3333333333": "b.py:2", "4444444444": None}
+    log = logged(*(CacheStats(route=route, site=site) for route, site in sites.items()))
+    assert {row["name"]: row["site"] for row in report(log, "--json")["routes"]["rows"]} == sites
+    names = re.findall(r"^ ?(.*?) 1 unknown", report(log).partition("Route")[2], re.MULTILINE)
+    assert names == ["a.py:1", "b.py:2 (222222)", "b.py:2 (333333)", "4444444444"]
+
+
+@pytest.mark.parametrize("started", [1_790_000_000_000, -1e18, 1e308])
+def test_a_call_with_an_impossible_time_counts_but_is_not_charted(report, logged, started):
+    log = logged(CacheStats(started=1_790_000_000, cost=1.0, saved=0.0), CacheStats(started=started, cost=2.0))
+    figures = report(log, "--json", "--html", log.with_suffix(".html"))
+    assert (figures["total"]["cost"], figures["period"]) == (3.0, [1_790_000_000] * 2)
+
+
+def test_a_rotated_and_compressed_log_is_read_directly(report, tmp_path, capsys):
+    (log := tmp_path / "calls.jsonl.1.gz").write_bytes(packed := gzip.compress(FROZEN.read_bytes()))
+    assert report(log, "--json") == report(FROZEN, "--json")
+    assert main(["report", "--html", str(log), str(FROZEN)]) == 1
+    assert log.read_bytes() == packed
+    for damaged in (packed[:-20], packed[:20] + bytes(20) + packed[40:], FROZEN.read_bytes()):
+        log.write_bytes(damaged)
+        assert main(["report", str(log)]) == 1
+        assert f"{log}: not a whole gzip file" in capsys.readouterr().err
+
+
 def test_top_sums_the_remaining_rows(report):
     text = report(FROZEN, "--top", 1)
-    assert "gpt-b" not in text
+    assert "gpt-b" not in text.partition("Hit rate")[2]
     assert "(others) 2 15,000 20.0% unknown $0.5000*" in text
     assert "$2.00* Other causes (2 calls, 12,000 tokens)" in text
 
@@ -148,10 +209,10 @@ def test_counts_that_another_tool_rewrote_as_floats_read_the_same(report, tmp_pa
     assert report(log) == report(FROZEN)
 
 
-def test_cut_off_and_empty_lines_are_counted(report, tmp_path):
-    (log := tmp_path / "log").write_bytes(b"\n" + FROZEN.read_bytes() + FROZEN.read_bytes()[:90])
+def test_cut_off_lines_are_counted_and_blank_ones_are_not(report, tmp_path):
+    (log := tmp_path / "log").write_bytes(b"\n \r\n" + FROZEN.read_bytes() + FROZEN.read_bytes()[:90])
     assert "5 calls" in (text := report(log))
-    assert "Skipped 2 lines" in text
+    assert "Skipped 1 line:" in text
 
 
 def test_an_empty_log_has_no_calls(report, tmp_path):
@@ -188,7 +249,7 @@ def test_the_page_never_replaces_a_log(tmp_path):
 
 def test_names_stay_text_in_the_terminal(report, awkward):
     text = report(awkward)
-    assert text.count(AS_TEXT) == 9
+    assert text.count(AS_TEXT) == 15
     assert "\x1b" not in text
 
 
@@ -277,5 +338,5 @@ def test_the_page_is_drawn_to_scale_in_a_browser(browse):
 
 def test_names_stay_text_in_a_narrow_browser(browse, awkward):
     seen = browse(awkward, 380)
-    assert seen["text"].count(AS_TEXT) == 13
+    assert seen["text"].count(AS_TEXT) == 19
     assert (seen["foreign"], seen["overflow"]) == (0, 0)

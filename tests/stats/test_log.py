@@ -120,7 +120,6 @@ def test_the_log_can_be_a_pipe():
 @pytest.mark.parametrize(
     "line",
     [
-        "",
         "\0\0\0",
         "[1]",
         "INFO started",
@@ -141,7 +140,7 @@ def test_fields_from_a_later_release_are_tolerated(log):
     assert steps(log) == ["s"]
 
 
-@pytest.mark.parametrize("content", ['{"cach', '{"cachewrap":1,"sta', "\n"])
+@pytest.mark.parametrize("content", ['{"cach', '{"cachewrap":1,"sta'])
 def test_a_log_with_no_whole_line_is_still_a_log(log, content):
     log.write_text(content)
     assert steps(log) == [None]

@@ -88,4 +88,4 @@ def _is_log(path: str) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return log.LINE_START.encode() in file.read(100)
+        return path.endswith(".gz") or log.LINE_START.encode() in file.read(100)

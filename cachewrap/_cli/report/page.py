@@ -24,12 +24,13 @@ def page(report: Data) -> str:
     body = tag(
         "body",
         tag("header", tag("h1", "cachewrap report"), tag("p", words.period(report))),
+        *_losses("fixes", *words.FIXES, words.fixes(report)),
         tag(
             "dl.headline",
             *(tag("div", tag("dt", title), _figure("dd", value)) for title, value in words.headline(report)),
         ),
         tag("div.pair", *_history(report)),
-        *_causes(report),
+        *_losses("causes", "Why calls missed", "Ranked by dollars paid above the read price.", words.causes(report)),
         *_maps(report),
         *(tag("section.table", _table(headings, rows)) for headings, *rows in words.tables(report)),
         tag("footer", *(tag("p", note) for note in words.notes(report))),
@@ -78,21 +79,22 @@ def _duration(seconds: float) -> str:
     return f"{seconds / size:g} {unit}"
 
 
-def _causes(report: Data) -> Iterator[Element]:
+def _losses(kind: str, title: str, caption: str, causes: Iterator[words.Cause]) -> Iterator[Element]:
     items = [
         tag(
             "li",
             tag("div.lost", _figure("b", cause.cost), tag("small", cause.size)),
             tag("div", tag("h3", cause.title), tag("p.caption", cause.detail), tag("p.fix", cause.fix)),
         )
-        for cause in words.causes(report)
+        for cause in causes
     ]
     if items:
-        yield _section("Why calls missed", "Ranked by dollars paid above the read price.", tag("ol.causes", *items))
+        yield _section(title, caption, tag(f"ol.losses.{kind}", *items))
 
 
 def _maps(report: Data) -> Iterator[Element]:
-    if maps := [_map(route, **route["example"]) for route in report["routes"]["rows"] if "example" in route]:
+    named = zip(words.names(routes := report["routes"]["rows"]), routes, strict=True)
+    if maps := [_map(name, route, **route["example"]) for name, route in named if "example" in route]:
         yield _section(
             "Prompts by route",
             "Each route's worst break or, if it never broke, its longest prompt. Positions are estimates.",
@@ -101,8 +103,8 @@ def _maps(report: Data) -> Iterator[Element]:
         )
 
 
-def _map(route: Data, prompt: Data, detail: str | None, model: str | None, step: str | None) -> Element:
-    title = " · ".join(words.name(label) for label in (step, model, route["name"]) if label is not None)
+def _map(name: str, route: Data, prompt: Data, detail: str | None, model: str | None, step: str | None) -> Element:
+    title = " · ".join(words.name(label) for label in (route["name"] and name, step, model) if label is not None)
     facts = f"{prompt['end']:,} tokens, {prompt['stable_end']:,} stable · hit rate {words.figure(route, 'hit_rate')}"
     figure = tag("figure", tag("figcaption", tag("h3", title), tag("small", facts)), charts.prompt_map(prompt))
     if detail:

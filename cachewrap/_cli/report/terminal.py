@@ -21,6 +21,9 @@ def show(report: Data) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every name fits a Windows pipe's encoding.
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(Text.assemble(("cachewrap report", "bold"), ": ", words.period(report)), end="\n\n")
+    if fixes := list(words.fixes(report)):
+        console.print(Text.assemble((words.FIXES[0], "bold"), ". ", (words.FIXES[1], "dim")))
+        console.print(_causes(fixes), "")
     console.print(
         Text("   ").join(Text.assemble(f"{title} ", _figure(value, "bold")) for title, value in words.headline(report))
     )

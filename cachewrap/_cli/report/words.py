@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from cachewrap._cli.report.summary import LABELS, Data
 from cachewrap._cli.report.sums import MAX_GROUPS
 
 KINDS = {"read": "read_tokens", "written": "write_tokens", "uncached": "uncached_tokens"}
+
+FIXES = "What to fix first", "Each with the dollars that it would have saved over this period."
 
 _FORMS: dict[str, Callable[[Any], str]] = {
     "hit_rate": "{:.1%}".format,
@@ -39,6 +42,21 @@ class Cause(NamedTuple):
 
 def name(label: str | None) -> str:
     return "(none)" if label is None else printable(label)
+
+
+def names(rows: list[Data]) -> list[str]:
+    """A route goes by the line that calls it, and by its digest too if that line calls several."""
+    sites = Counter(row.get("site") for row in rows)
+    return [
+        name(
+            row["name"]
+            if not (site := row.get("site"))
+            else site
+            if sites[site] == 1
+            else f"{site} ({row['name'][:6]})"
+        )
+        for row in rows
+    ]
 
 
 def count(number: int, noun: str) -> str:
@@ -77,24 +95,38 @@ def tables(report: Data) -> Iterator[list[list[str]]]:
     columns = _columns(report)
     for label in LABELS:
         table = report[f"{label}s"]
-        rows = [(name(row["name"]), row) for row in table["rows"]]
+        rows = list(zip(names(table["rows"]), table["rows"], strict=True))
         rows += [("(others)", table["others"])] if table["others"] else []
         if table["others"] or any(row["name"] is not None for row in table["rows"]):
             cells = [[title, *(figure(row, key) for key in columns)] for title, row in rows]
             yield [[label.capitalize(), *columns.values()], *cells]
 
 
-def causes(report: Data) -> Iterator[Cause]:
-    def size(row: Data) -> str:
-        return f"{count(row['calls'], 'call')}, {count(row['tokens'], 'token')}"
+def fixes(report: Data) -> Iterator[Cause]:
+    bill = report["total"]["cost"]
+    for row in report["fixes"]:
+        cause = _cause(row, LABELS[:2] if row["site"] else LABELS)
+        where = f"{printable(row['site'])}: " if row["site"] else ""
+        share = f"{row['cost'] / bill:.0%} of the cost, " if row["cost"] and bill and row["cost"] >= bill / 100 else ""
+        yield cause._replace(title=where + cause.title, size=share + count(row["calls"], "call"))
 
+
+def causes(report: Data) -> Iterator[Cause]:
     for row in report["causes"]["rows"]:
-        title = row["reason"].replace("_", " ").capitalize() + (f" at {row['place']}" if row["place"] else "")
-        seen = ", ".join(f"{label} {row[label]}" for label in LABELS if row[label] is not None)
-        detail = f"Costliest: {row['detail']}" + (f" ({seen})" if seen else "")
-        yield Cause(printable(title), figure(row, "cost"), size(row), printable(detail), printable(row["fix"]))
+        yield _cause(row, (*LABELS[:2], "site") if row["site"] else LABELS)
     if others := report["causes"]["others"]:
-        yield Cause("Other causes", figure(others, "cost"), size(others), "", "Raise --top to see them.")
+        yield Cause("Other causes", figure(others, "cost"), _size(others), "", "Raise --top to see them.")
+
+
+def _cause(row: Data, labels: tuple[str, ...]) -> Cause:
+    title = row["reason"].replace("_", " ").capitalize() + (f" at {row['place']}" if row["place"] else "")
+    seen = ", ".join(f"{label} {row[label]}" for label in labels if row[label] is not None)
+    detail = f"Costliest: {row['detail']}" + (f" ({seen})" if seen else "")
+    return Cause(printable(title), figure(row, "cost"), _size(row), printable(detail), printable(row["fix"]))
+
+
+def _size(row: Data) -> str:
+    return f"{count(row['calls'], 'call')}, {count(row['tokens'], 'token')}"
 
 
 def notes(report: Data) -> Iterator[str]:
@@ -113,8 +145,8 @@ def notes(report: Data) -> Iterator[str]:
         if not report[table]["exact"]:
             yield f"There are over {MAX_GROUPS:,} {table}: some of a row's calls may be counted under others."
     if report["skipped_lines"]:
-        yield f"Skipped {count(report['skipped_lines'], 'line')}: cut off, empty or not a call."
-    yield "Dollars are estimates at list prices. Savings are against no caching."
+        yield f"Skipped {count(report['skipped_lines'], 'line')}: cut off or not a call."
+    yield "Costs are as billed where a response says, and otherwise at list prices. Savings are against no caching."
 
 
 def _columns(report: Data) -> dict[str, str]:
