@@ -96,7 +96,7 @@ def stated_cost(counters: Json) -> tuple[float | None, float | None]:
         upstream = _amount(details.get("upstream_inference_cost"))
         cost = upstream + (cost or 0) if upstream else None
     prompt = details.get("upstream_inference_prompt_cost") or details.get("upstream_inference_input_cost")
-    return cost, _amount(prompt) or None
+    return cost, min(part, cost) if cost and (part := _amount(prompt)) else None
 
 
 def _amount(value: Any) -> float | None:

@@ -16,7 +16,7 @@ class Figures(NamedTuple):
     @classmethod
     def of(cls, tariff: Tariff, usage: Usage) -> "Figures":
         if tariff.own_prices:  # the caller's word comes before the provider's
-            usage = replace(usage, cost=None)
+            usage = replace(usage, cost=None, input_cost=None)
         if usage.cost and usage.written and len(usage.by_ttl) < 2:  # a gateway may show the lifetime only in its cost
             for ttl in tariff.rules.lifetimes:
                 trial = replace(usage, by_ttl={ttl: usage.written})
@@ -30,9 +30,13 @@ class Figures(NamedTuple):
 
     @property
     def saved(self) -> float | None:
-        if self.listed:
-            return (self.listed.uncached - self.listed.input) * self._scale
-        return None if self.cost is None or self.usage.read or self.usage.written else 0.0
+        usage, listed = self.usage, self.listed
+        if self.cost is not None and not (usage.read or usage.written):
+            return 0.0
+        if not listed:
+            return None
+        paid = listed.input * self._scale if usage.input_cost is None else usage.input_cost
+        return listed.uncached * self._scale - paid
 
     def saving(self, would_be: Usage) -> float | None:
         """How much less the input would have cost with these counters."""
@@ -56,6 +60,8 @@ class Figures(NamedTuple):
         usage, listed = self.usage, self.listed
         if usage.cost is None or not (listed and listed.input):
             return 1.0
-        if usage.input_cost is not None:
-            return min(usage.input_cost, usage.cost) / listed.input
-        return 1.0 if usage.passes else usage.cost / listed.cost  # a tool's fee is no price of tokens
+        if usage.input_cost is None:
+            return 1.0 if usage.passes else usage.cost / listed.cost  # a tool's fee is no price of tokens
+        # Output at its list price shows that the list applies, and that any difference is in the cache's own prices.
+        is_listed = listed.output and isclose(usage.cost - usage.input_cost, listed.output, rel_tol=1e-4)
+        return 1.0 if is_listed else usage.input_cost / listed.input

@@ -41,6 +41,13 @@ def test_a_fee_within_a_stated_cost_does_not_swell_the_saving():
         assert (stats.cost, stats.saved) == (0.01, dollars(50 * 2.7))
 
 
+def test_a_cache_price_that_the_list_lacks_shows_in_the_saving():
+    prompt = 50 * 3 + 50 * 1  # reads at $1
+    itemized = {"upstream_inference_prompt_cost": prompt / 1e6}
+    stats = routed(cached_tokens=50, completion_tokens=10, cost=(prompt + 10 * 15) / 1e6, cost_details=itemized)
+    assert stats.saved == dollars(100)
+
+
 def test_a_stated_cost_shows_which_lifetime_was_written():
     stats = routed(prompt_tokens_details={"cache_write_tokens": 100}, cost=600 / 1e6)
     assert (stats.writes_by_ttl, stats.saved) == ({"1h": 100}, dollars(-300))

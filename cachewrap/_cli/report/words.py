@@ -14,7 +14,7 @@ from cachewrap._cli.report.sums import MAX_GROUPS
 
 KINDS = {"read": "read_tokens", "written": "write_tokens", "uncached": "uncached_tokens"}
 
-FIXES = "What to fix first", "Each with the dollars that it would have saved over this period."
+FIXES = "What to fix first", "Each with an estimate of what it would have saved over this period."
 
 _FORMS: dict[str, Callable[[Any], str]] = {
     "hit_rate": "{:.1%}".format,
