@@ -12,8 +12,10 @@ Reason = Literal[
     "tools_changed",
     "system_changed",
     "message_changed",
+    "out_of_order",
     "key_order",
     "history_trimmed",
+    "reasoning_dropped",
     "setting_changed",
     "beyond_lookback",
     "too_early",
@@ -78,7 +80,7 @@ class CacheStats:
     writes_by_ttl: dict[str, int] = field(default_factory=dict, hash=False)
     """`write_tokens` by lifetime, such as `{"5m": 120, "1h": 4000}`."""
     cost: float | None = None
-    """Dollars for input and output, at list prices."""
+    """Dollars for input and output: what the response says was billed, or else at list prices."""
     saved: float | None = None
     """Dollars saved against no caching at all. Negative when writes or upkeep outweigh reads."""
     upkeep: float = 0.0
@@ -104,6 +106,8 @@ class CacheStats:
     model: str | None = None
     route: str | None = None
     """A digest of endpoint, credential, model, scope and the kind of prompt."""
+    site: str | None = None
+    """The `file:line` of the application's call."""
     step: str | None = None
     """The enclosing steps' names, outermost first, joined by `/`."""
     started: float | None = None
@@ -151,8 +155,7 @@ class CacheStats:
             parts.append(f"read {self.read_tokens:,} of {self.input_tokens:,} tokens ({percent}%)")
         if self.write_tokens is not None:
             parts.append(f"wrote {self.write_tokens:,}")
-        if self.cost is not None and self.saved is not None:
-            parts += [f"cost {dollars(self.cost)}", f"saved {dollars(self.saved)}"]
+        parts += [f"{name} {dollars(amount)}" for name in _PRICED if (amount := getattr(self, name)) is not None]
         if self.could_save is not None:
             parts.append(f"could save about {dollars(self.could_save)} more")
         if self.held >= 0.05:
@@ -173,7 +176,7 @@ _SUMMED = (
     *("upkeep", "could_save", "held", "calls", "failed"),
 )
 _PRICED = ("cost", "saved")
-_LABELS = ("purpose", "mode", "provider", "model", "route", "step")
+_LABELS = ("purpose", "mode", "provider", "model", "route", "site", "step")
 
 
 def _reported_sum(first: Number | None, second: Number | None) -> Number | None:
