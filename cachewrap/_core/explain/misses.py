@@ -262,7 +262,7 @@ class _Explainer:
             place = self._place(self.prompt.count(match.entries[-1][0]), None)
             return miss("beyond_lookback", f"the cached prefix ends at {place}, beyond the lookback", tokens, place)
         if match.lapsed and self._lost(match.lapsed[-1][0]):
-            _, lifetime, expires = match.lapsed[0]
+            _, lifetime, expires, *_ = match.lapsed[0]
             idle = self.past.time - expires + lifetime
             found = miss(
                 "expired", f"the entry expired: idle for {_duration(idle)}, kept for {rules.ttl(lifetime)}", tokens

@@ -125,7 +125,7 @@ def build_prompt(draft: Draft, rules: Rules, root: int, tools: Block | None = No
     texts: list[int] = []
     for content in draft.contents[SYSTEM:] if not rules.late_instructions else [(), *draft.contents[FIRST_MESSAGE:]]:
         firsts.append(len(blocks))
-        if type(content) is str:
+        if isinstance(content, str):
             if len(content) > WORTH_A_CUT:
                 texts.append(len(blocks))
             blocks.append(content.encode())
