@@ -20,6 +20,7 @@ from cachewrap._call.own_requests import OwnRequests, needs_output
 from cachewrap._call.reporter import Reporter
 from cachewrap._call.resend import acquit, is_by_policy, may_be_our_doing, suspect, warn_of_refusal
 from cachewrap._call.sdk_request import SdkRequest
+from cachewrap._call.site import call_site
 from cachewrap._core import pipeline
 from cachewrap._core.pipeline import Unplannable
 from cachewrap._core.stages import Arranged, Fallback, Planned
@@ -110,6 +111,7 @@ class Call:
     async def _prepare(self) -> None:
         sdk, target, outcome, is_on = self.sdk, self.target, self.outcome, self.options.mode == "on"
         try:
+            self.record.labels["site"] = call_site()
             if sdk.is_batch and is_on:
                 self.request = mark_batch(sdk.body, sdk.provider, self.options)
             elif sdk.billed:

@@ -13,7 +13,8 @@ from cachewrap._base.usage import Usage
 from cachewrap._call.hold import Hold
 from cachewrap._call.reporter import Reporter
 from cachewrap._core import feedback
-from cachewrap._core.explain.misses import explain, prompt_map, with_diagnosis
+from cachewrap._core.explain.misses import explain, prompt_map
+from cachewrap._core.explain.reasons import with_diagnosis, with_dropped_reasoning
 from cachewrap._core.stages import Planned
 from cachewrap._stats.collector import Record
 from cachewrap._store.store import MemoryStore
@@ -111,10 +112,12 @@ class Outcome:
                 one.past.turn = one.past.turn._replace(reasoned=True)
         if planned.given.previous_id:
             return
+        planned.past.upstream = record.upstream
         miss, broke_at = explain(planned, usage, self.sent)
-        if miss and (
-            record.purpose == "call" or miss.reason in ("below_minimum", "unsupported")
-        ):  # a pre-warm means to write
+        if record.dropped_reasoning:
+            miss = with_dropped_reasoning(miss, record.dropped_reasoning)
+        means_to_write = record.purpose != "call"
+        if miss and (not means_to_write or miss.reason in ("below_minimum", "unsupported")):
             record.miss = with_diagnosis(miss, record.verdict) if isinstance(record.verdict, str) else miss
         record.prompt = prompt_map(planned, usage, broke_at)
         feedback.warn_of_losses(planned.traffic.route, planned.given.target.model, record.miss, usage)

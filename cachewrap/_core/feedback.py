@@ -3,7 +3,7 @@
 from cachewrap._base.guard import warn_once
 from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
-from cachewrap._core.explain.misses import CHANGES
+from cachewrap._core.explain.reasons import CHANGES
 from cachewrap._core.pipeline import response_key
 from cachewrap._core.plan.memory import Memory
 from cachewrap._core.plan.rates import Kind
@@ -30,7 +30,7 @@ def reconcile(planned: Planned, memory: Memory, usage: Usage, response_id: str |
     if not usage.total or given.previous_id:
         return
     estimate = prompt.end / BYTES_PER_TOKEN
-    if estimate >= 500 and not prompt.has_media:
+    if estimate >= 500 and not (prompt.has_media or usage.passes or prompt.rules.late_instructions):
         scale = min(max(usage.total / estimate, 0.4), 3.0)
         endpoint.token_scale += (scale - endpoint.token_scale) / min(endpoint.calls or 1, 8)
     if prompt.rules.caching != "markers" or usage.read is None:

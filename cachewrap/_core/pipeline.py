@@ -213,12 +213,13 @@ def _plan(
     plan = _choose_breakpoints(arranged, planner, now, stop) if steers else planner.leave()
 
     earlier = continued or match.previous or (parent if match.situation == Kind.APPENDED else None)
-    latest = _latest_keys(traffic)
-    same_tail, recent = index.get(given.tail), list(filter(None, map(index.get, latest)))
     outlines, own_bytes = _outlines(prompt, match)
+    new_texts = [index for index in prompt.texts[:2] + prompt.texts[-2:] if prompt.ends[index + 1] > match.end]
+    latest = [*_latest_keys(traffic), given.tail, *{prompt.outline(i).landmark ^ target.endpoint for i in new_texts}]
+    recent = list(filter(None, map(index.get, latest)))
     past = PastRequest(
         *(int.from_bytes(urandom(8)), now, target.endpoint, traffic.route.key, xxh3(target.model.encode())),
-        index_keys=array("Q", [*keys, *latest, given.tail, *traffic.route.lines] if is_whole else []),
+        index_keys=array("Q", [*keys, *latest, *traffic.route.lines] if is_whole else []),
         keys=array("Q", prompt.keys),
         ends=array("I", prompt.ends),
         tools_end=prompt.tools_end,
@@ -232,6 +233,7 @@ def _plan(
         turn=given.turn._replace(moved=arranged.layout.moved, edited=bool(arranged.moves or plan.cuts)),
         outlines=outlines,
         own_bytes=own_bytes,
+        betas=target.betas,
     )
     if rules.affinity_field or rules.affinity_header:
         past.affinity = routing_key(prompt, match, traffic.route, earlier, target.endpoint, target.scope, now)
@@ -244,7 +246,7 @@ def _plan(
     memory.drop(superseded)
     return Planned(
         *(given, arranged, traffic, prompt, match, planner, plan, past),
-        *(tokens_per_byte, steers, earlier, same_tail, recent, superseded),
+        *(tokens_per_byte, steers, earlier, recent, superseded),
     )
 
 
@@ -271,9 +273,9 @@ def _outlines(prompt: Prompt, match: PrefixMatch) -> tuple[dict[int, Outline], i
     opening = range(min(prompt.count(prompt.head_end) + 4, count, MOST_OUTLINES))
     for index in {*opening, *range(max(known, count - 8), count), *prompt.texts[-2:]} - kept.keys():
         kept[index] = prompt.outline(index)
-        own_bytes += 150 + 4 * len(kept[index].lines)
+        own_bytes += kept[index].weight
     for index in sorted(kept)[MOST_OUTLINES:-MOST_OUTLINES] if len(kept) > 2 * MOST_OUTLINES else ():
-        own_bytes -= 150 + 4 * len(kept.pop(index).lines)
+        own_bytes -= kept.pop(index).weight
     return kept, max(own_bytes, 0)
 
 

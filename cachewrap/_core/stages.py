@@ -96,10 +96,8 @@ class Planned(NamedTuple):
     """We may add breakpoints."""
     earlier: PastRequest | None
     """The conversation's previous request."""
-    same_tail: PastRequest | None
-    """The last request that ended as this one does."""
     recent: list[PastRequest]
-    """The last requests on its route and at its endpoint."""
+    """The last request on its route, at its endpoint, with its ending, and with each of its new texts."""
     superseded: int
     """The name of a past request that this one contains whole, and replaces; or 0."""
 

@@ -71,6 +71,8 @@ class PastRequest:
 
     # These stay in this process.
     response_id: str | None = None
+    betas: str | None = None
+    upstream: str | None = None
     texts: dict[int, bytes] | None = None
 
     @property

@@ -7,6 +7,7 @@ at a line end inside a text, where a breakpoint needs a *cut*: the text is then 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -130,6 +131,7 @@ def build_prompt(draft: Draft, rules: Rules, root: int, tools: Block | None = No
                 texts.append(len(blocks))
             blocks.append(content.encode())
             continue
+        part: Any
         for part in content:
             data, ttls, is_media = read_part(draft.editor, part)
             if data is not None:
