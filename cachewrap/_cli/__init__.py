@@ -32,6 +32,16 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
     report.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
 
+    replay = commands.add_parser("replay", help="show what cachewrap would save, from logged requests and offline")
+    replay.add_argument("logs", nargs="+", metavar="FILE", help="a log of requests, or a folder of them")
+    replay.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    replay.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
+    replay.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
+    replay.add_argument("--rate", type=float, default=1.0, help="requests a second, where the log has no times")
+    replay.add_argument("--show-text", action="store_true", help="quote changed lines, and try volatile= on them")
+    replay.add_argument("--provider", metavar="P", help="the provider behind the log's hosts, as in wrap")
+    replay.add_argument("--model", metavar="M", help="the model behind the log's model ids, as in wrap")
+
     paid = argparse.ArgumentParser(add_help=False)
     paid.add_argument("--sdk", choices=("anthropic", "openai", "gemini", "bedrock"), help="the client to use")
     paid.add_argument("--model", metavar="M", help="the model to call")

@@ -1,0 +1,109 @@
+"""Prices a log in each of the four ways. The figures are what `--json` prints, so their keys are public."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import NamedTuple
+
+from cachewrap._base.data import Json
+from cachewrap._base.usage import Usage
+from cachewrap._cli.replay.calls import Calls
+from cachewrap._cli.replay.search import Candidates, cheapest
+from cachewrap._cli.replay.simulate import Simulated, Simulation, Totals
+from cachewrap._cli.report.summary import Summary
+from cachewrap._core.explain.misses import explain, prompt_map
+from cachewrap._stats.figures import Figures
+from cachewrap._stats.log import Line
+
+
+class Result(NamedTuple):
+    figures: Json
+    summary: Summary
+    """Of the best arm."""
+
+
+def compare(calls: Calls, show_text: bool) -> Result:
+    simulation, candidates = Simulation(calls), Candidates()
+    uncached, as_sent, billed, matched = Totals(), Totals(), Totals(), Totals()
+    for call, _, usage in simulation.as_sent():
+        uncached.add(call, Usage(usage.total))
+        as_sent.add(call, usage)
+        if call.counters:
+            billed.add(call, call.counters)
+            matched.add(call, usage)
+
+    default, summary = Totals(), Summary()
+    for one in simulation.wrapped({"show_text": show_text}):
+        default.add(one.call, one.usage)
+        candidates.see(one.planned)
+        summary.add(_line(one))
+    tried = {repr({}): default}
+
+    def totals(options: Json) -> Totals:
+        if repr(options) not in tried:
+            tried[repr(options)] = _total(simulation.wrapped(options))
+        return tried[repr(options)]
+
+    options = cheapest(lambda options: totals(options).cost, candidates.promises(show_text), candidates.lifetimes)
+    if options:
+        summary = Summary()
+        for one in simulation.wrapped(options | {"show_text": show_text}):
+            summary.add(_line(one))
+
+    best, saved = totals(options), as_sent.cost - totals(options).cost
+    figures = {
+        "arms": {
+            "uncached": _figures(uncached),
+            "as_sent": _figures(as_sent),
+            "default": _figures(default) | {"options": _hints(calls)},
+            "best": _figures(best) | {"options": _hints(calls) | options},
+        },
+        "saving": {"cost": saved, "share": saved / as_sent.cost} if as_sent.cost else None,
+        "calibration": {"billed": _figures(billed), "simulated": _figures(matched)} if billed.calls else None,
+        "left_out": {kind.value: count for kind, count in sorted((+calls.left_out).items())},
+        "other_files": calls.other_files,
+        "untimed": {"calls": calls.untimed, "spacing": calls.spacing} if calls.untimed else None,
+        "assumed_providers": dict(+calls.assumed),
+        "volatile_untried": bool(candidates.patterns) and not show_text,
+    }
+    return Result(figures, summary)
+
+
+def _total(simulated: Iterable[Simulated]) -> Totals:
+    totals = Totals()
+    for call, _, usage in simulated:
+        totals.add(call, usage)
+    return totals
+
+
+def _figures(totals: Totals) -> Json:
+    return asdict(totals) | ({} if totals.calls else {"cost": None})
+
+
+def _hints(calls: Calls) -> Json:
+    """What `wrap` must be told in order to see the endpoints as the replay did."""
+    assumed = {"provider": next(iter(calls.assumed))} if len(calls.assumed) == len(+calls.assumed) == 1 else {}
+    return assumed | {name: value for name, value in calls.hints._asdict().items() if value}
+
+
+def _line(simulated: Simulated) -> Line:
+    """The call as the call log would have it, less its output."""
+    call, planned, usage = simulated
+    figures, (miss, broke_at) = Figures.of(call.tariff, usage), explain(planned, usage, call.time)
+    line: Line = {
+        "calls": 1,
+        "failed": 0,
+        "started": call.time,
+        "model": call.endpoint.model,
+        "route": f"{planned.traffic.route.key:016x}",
+        "input_tokens": usage.total,
+        "uncached_tokens": (usage.total or 0) - (usage.read or 0) - (usage.written or 0),
+        "read_tokens": usage.read,
+        "write_tokens": usage.written,
+        "cost": figures.cost,
+        "saved": figures.saved,
+        "prompt": vars(prompt_map(planned, usage, broke_at)),
+    }
+    if miss:
+        detail = f"{miss.detail}: {miss.text!r}" if miss.text else miss.detail
+        line["miss"] = vars(miss) | {"detail": detail, "cost": figures.loss(miss.tokens)}
+    return line

@@ -1,0 +1,133 @@
+"""Checks a log's entries, and keeps its calls so that they can be gone through in order of time, more than once."""
+
+import pickle
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import orjson
+
+from cachewrap._base.data import Json
+from cachewrap._base.usage import Usage
+from cachewrap._cli.replay import files, formats
+from cachewrap._cli.replay.endpoints import Endpoint, Hints, endpoint_at, is_model_call
+from cachewrap._cli.replay.formats import Entry, Found, LeftOut
+from cachewrap._cli.replay.responses import events
+from cachewrap._dialects.converse import OPAQUE
+from cachewrap._stats.collector import Record
+from cachewrap._stats.prices import Tariff
+
+_YEAR_5000 = 9.6e10
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading a body of the wrong shape raises."""
+
+
+class Call(NamedTuple):
+    time: float
+    endpoint: Endpoint
+    body: Json
+    betas: str
+    tariff: Tariff
+    counters: Usage | None
+    """The provider's, if the log has them and they measure this prompt."""
+    reasoned: bool
+    response_id: str | None
+
+
+class Calls:
+    """The bodies are in a temporary file, since a log may be far larger than memory. Only their order is held."""
+
+    def __init__(self, spool: IO[bytes], hints: Hints, spacing: float) -> None:
+        self.hints, self.spacing = hints, spacing
+        self.left_out: Counter[LeftOut] = Counter()
+        self.other_files = 0
+        """Those in folders that are in no known format."""
+        self.untimed = 0
+        self.assumed: Counter[str] = Counter()
+        """Calls to hosts that we do not know, by the provider that those were taken for."""
+        self._spool, self._order, self._latest = spool, list[tuple[float, int]](), time.time() // 60 * 60
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Call]:
+        self._order.sort()
+        for _, offset in self._order:
+            self._spool.seek(offset)
+            yield pickle.load(self._spool)
+
+    def read(self, path: Path, is_named: bool, advance: Callable[[int], None]) -> None:
+        known = unknown = 0
+        for value in files.values(path, advance):
+            found = list(formats.entries(value))
+            known, unknown = known + len(found), unknown + (value is files.DAMAGED)
+            for entry in found:
+                self._add(entry)
+        if known:
+            self.left_out[LeftOut.DAMAGED] += unknown
+        elif is_named:
+            raise files.Unreadable(f"no entry is in a supported format: {formats.SUPPORTED}")
+        else:
+            self.other_files += 1
+
+    def _add(self, entry: Found) -> None:
+        try:
+            call = self._call(entry) if isinstance(entry, Entry) else entry
+        except MALFORMED:
+            call = LeftOut.DAMAGED
+        if isinstance(call, Call):
+            self._latest = call.time
+            self._order.append((call.time, self._spool.tell()))
+            pickle.dump(call, self._spool)
+            self.assumed[call.endpoint.provider] += call.endpoint.is_assumed
+        elif call:
+            self.left_out[call] += 1
+
+    def _call(self, entry: Entry) -> Call | LeftOut | None:
+        if not is_model_call(entry.url):
+            return None
+        if int(entry.status or 200) >= 300:
+            return LeftOut.FAILED
+        if not entry.request:
+            return LeftOut.NO_BODY
+        body = orjson.loads(entry.request) if isinstance(entry.request, str | bytes) else entry.request
+        model = str(body.get("model") or "")
+        endpoint = endpoint_at(entry.url, model, entry.account, entry.provider, self.hints)
+        if endpoint.dialect is OPAQUE:
+            return None if "embed" in endpoint.model else LeftOut.OTHER_API
+        if entry.time in (None, ""):
+            self.untimed, now = self.untimed + 1, self._latest + self.spacing
+        elif not 0 <= (now := _seconds(entry.time)) < _YEAR_5000:
+            return LeftOut.BAD_TIME
+
+        editor, reader = endpoint.dialect
+        trusts_model = not self.hints.model and endpoint.provider != "bedrock"
+        record = Record(reader, endpoint.tariff._replace(when=now), {}, trusts_reported_model=trusts_model)
+        with suppress(*MALFORMED):  # the request is of use without its response
+            for event in events(entry.response):
+                record.see(event)
+        usage = record.usage()
+        counters = usage if usage.total else entry.counters
+        return Call(
+            *(now, endpoint, body, entry.betas, record.tariff.on_terms(record.terms)),
+            counters if counters and counters.total and not usage.passes else None,
+            # The models for which it matters reason unless told not to.
+            record.reasoned if record.counters else not editor.thinking_is_off(body),
+            record.response_id,
+        )
+
+
+def _seconds(logged: Any) -> float:
+    """Unix seconds or milliseconds, ISO 8601 (UTC unless it says) or an HTTP date. Negative if it is none of them."""
+    with suppress(TypeError, ValueError):
+        return number / 1000 if (number := float(logged)) > _YEAR_5000 else number
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError):
+            moment = parse(str(logged).strip())
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return -1.0

@@ -1,0 +1,77 @@
+"""Looks for the options that cost least. A trial is a pass over the whole log, so only those that could matter run."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from cachewrap._base.data import Json, without
+from cachewrap._core.stages import Planned
+
+WORTH_AN_OPTION = 0.02
+"""The share of the cost that an option must save. Less than this is within what the simulation gets wrong."""
+MOST_PATTERNS = 3
+MOST_ROUTES = 200
+_LABEL = re.compile(r"[^\d:=]{3,40}[:=]")
+
+
+class Candidates:
+    """Watches the calls go by under the default options, for signs that another option could change something."""
+
+    def __init__(self) -> None:
+        self.lifetimes: set[str] = set()
+        self.edits_withheld = self.reasoning_returns = self.text_could_move = False
+        self._labels: Counter[str] = Counter()
+        self._systems: dict[int, str] = {}
+
+    def see(self, planned: Planned) -> None:
+        rules, draft = planned.prompt.rules, planned.given.draft
+        if not rules.caches:
+            return
+        if rules.caching == "markers" and len(rules.lifetimes) > 1:
+            self.lifetimes.update(rules.lifetimes)
+        if rules.binds_thinking:
+            self.edits_withheld |= not planned.arranged.may_edit
+            self.reasoning_returns |= draft.holds_reasoning(draft.reply)
+        self.text_could_move |= bool(planned.given.movable) or rules.implicit_marker
+        self._compare(planned.traffic.route.key, "\n".join(text for _, _, text in draft.system_texts))
+
+    def _compare(self, route: int, system: str) -> None:
+        """Counts the labels of the system lines whose values differ from the route's last request."""
+        before = self._systems.pop(route, system)
+        self._systems[route] = system
+        if len(self._systems) > MOST_ROUTES:
+            del self._systems[next(iter(self._systems))]
+        if before != system and system.count("\n") == before.count("\n"):
+            for old, new in zip(before.split("\n"), system.split("\n"), strict=True):
+                if old != new and (label := _LABEL.match(new)) and old.startswith(label[0]):
+                    self._labels[label[0]] += 1
+
+    @property
+    def patterns(self) -> list[str]:
+        """They quote the prompt."""
+        labels = [label for label, _ in self._labels.most_common(MOST_PATTERNS)]
+        return ["^" + re.escape(label).replace("\\ ", " ") + ".*" for label in labels]
+
+    def promises(self, show_text: bool) -> Json:
+        """The options that let text be cut or moved, as far as the log does not contradict them."""
+        options: Json = {"volatile": self.patterns} if show_text and self.patterns else {}
+        if self.text_could_move or options:
+            options["reorder"] = "anywhere"
+        if self.edits_withheld and not self.reasoning_returns:
+            options["replays_thinking"] = False
+        return options
+
+
+def cheapest(cost: Callable[[Json], float], promises: Json, lifetimes: set[str]) -> Json:
+    """Starts from all the promises, since one may be of use only with another, and drops each that does not pay."""
+
+    def pays(more: Json, fewer: Json) -> bool:
+        return cost(more) < cost(fewer) * (1 - WORTH_AN_OPTION)
+
+    best = promises
+    for name in promises:
+        if not pays(best, fewer := without(best, name)):
+            best = fewer
+    best = best if pays(best, {}) else {}
+    fixed = min((best | {"ttl": ttl} for ttl in sorted(lifetimes)), key=cost, default=best)
+    return fixed if pays(fixed, best) else best

@@ -1,0 +1,115 @@
+"""Prices a log under one set of options, by running the real planner on the log's own clock.
+
+The model of the provider's cache is observe mode's: the planner's record of what it expects to be read and written.
+As sent, the planner adds nothing, and so records only what the caller's and the provider's own breakpoints do.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from cachewrap._base.data import Json
+from cachewrap._base.drivers import SYNC
+from cachewrap._base.usage import Usage
+from cachewrap._call.options import Options, checked
+from cachewrap._cli.replay.calls import MALFORMED, Call, Calls
+from cachewrap._cli.replay.formats import LeftOut
+from cachewrap._cli.replay.progress import progress
+from cachewrap._core import feedback, pipeline
+from cachewrap._core.stages import Fallback, Planned
+from cachewrap._store.store import MemoryStore
+
+STORE_BYTES = 64_000_000
+"""More than a wrapped client has by default, since here the store also stands for the provider's cache."""
+
+
+class Size(NamedTuple):
+    """A prompt's, as it was sent."""
+
+    tokens: int
+    bytes: int
+
+
+class Simulated(NamedTuple):
+    call: Call
+    planned: Planned
+    usage: Usage
+
+
+@dataclass
+class Totals:
+    """Of the calls that have a price."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    read_tokens: int = 0
+    write_tokens: int = 0
+    cost: float = 0.0
+
+    def add(self, call: Call, usage: Usage) -> None:
+        if bill := call.tariff.bill(usage):
+            self.calls += 1
+            self.input_tokens += usage.total or 0
+            self.read_tokens += usage.read or 0
+            self.write_tokens += usage.written or 0
+            self.cost += bill.input
+
+
+class Simulation:
+    def __init__(self, calls: Calls) -> None:
+        self.calls = calls
+        self._sizes: list[Size | None] = []
+        """Measured once, so that every arm prices the same tokens. None for a call that is left out."""
+
+    def as_sent(self) -> Iterator[Simulated]:
+        """To be run first, and once."""
+        store, options = MemoryStore(STORE_BYTES), Options()
+        for call in self._calls("As sent"):
+            planned = _plan(call, options, store, Fallback.UNTOUCHED)
+            if not planned or planned.given.previous_id:
+                self.calls.left_out[LeftOut.STORED if planned else LeftOut.DAMAGED] += 1
+                self._sizes.append(None)
+                continue
+            estimate = max(round(planned.prompt.end * planned.tokens_per_byte), 1)
+            self._sizes.append(size := Size((call.counters and call.counters.total) or estimate, planned.prompt.end))
+            yield Simulated(call, planned, _answer(call, planned, size, store))
+
+    def wrapped(self, given: Json) -> Iterator[Simulated]:
+        store, options = MemoryStore(STORE_BYTES), Options(**checked(given))
+        for call, size in zip(self._calls("Wrapped"), self._sizes, strict=True):
+            # Even a call that is left out is planned: that histories are continued by id bears on other calls.
+            planned = _plan(call, options, store, Fallback.NONE)
+            if size and (planned := planned or _plan(call, options, store, Fallback.UNTOUCHED)):
+                yield Simulated(call, planned, _answer(call, planned, size, store))
+
+    def _calls(self, title: str) -> Iterator[Call]:
+        with progress(title, len(self.calls)) as advance:
+            for call in self.calls:
+                yield call
+                advance(1)
+
+
+def _plan(call: Call, options: Options, store: MemoryStore, fallback: Fallback) -> Planned | None:
+    endpoint = call.endpoint
+    target = options.target(endpoint.dialect.editor, endpoint.rules, endpoint.model, endpoint.key, call.betas)
+    try:
+        planned: Planned = SYNC.run(pipeline.run(target, call.body, call.time, store, fallback=fallback))
+    except (pipeline.Unplannable, *MALFORMED):
+        return None
+    planned.past.ready = call.time
+    planned.past.turn = planned.past.turn._replace(reasoned=call.reasoned)
+    return planned
+
+
+def _answer(call: Call, planned: Planned, size: Size, store: MemoryStore) -> Usage:
+    """The counters that the provider would have given, which the planner then learns from as it does from real ones."""
+    plan, scale = planned.plan, size.tokens / size.bytes
+    # The planner gives a prefix near the minimum the benefit of the doubt. The provider does not.
+    least = planned.prompt.rules.minimum / scale
+    writes = {position: lifetime for position, lifetime in plan.writes.items() if position >= least}
+    served = planned._replace(plan=plan._replace(read=plan.read if plan.read >= least else 0, writes=writes))
+    tokens = min(round(planned.prompt.end * scale), size.tokens)  # text that was moved to the end lies beyond these
+    usage = feedback.estimate(served, served, Usage(tokens, round(served.plan.read * scale)))
+    usage = replace(usage, total=size.tokens)
+    feedback.reconcile(planned, store.memory, usage, call.response_id)
+    return usage
