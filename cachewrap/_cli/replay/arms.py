@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cachewrap._base.data import Json
 from cachewrap._base.usage import Usage
 from cachewrap._cli.replay.calls import Calls
+from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._cli.replay.search import Candidates, cheapest
 from cachewrap._cli.replay.simulate import Simulated, Simulation, Totals
 from cachewrap._cli.report.summary import Summary
@@ -43,7 +44,8 @@ def compare(calls: Calls, show_text: bool) -> Result:
             tried[repr(options)] = _total(simulation.wrapped(options))
         return tried[repr(options)]
 
-    options = cheapest(lambda options: totals(options).cost, candidates.promises(show_text), candidates.lifetimes)
+    promises = candidates.promises(show_text, calls.left_out[LeftOut.STORED] > 0)
+    options = cheapest(lambda options: totals(options).cost, promises, candidates.lifetimes)
     if options:
         summary = Summary()
         for one in simulation.wrapped(options | {"show_text": show_text}):

@@ -31,7 +31,7 @@ class Candidates:
             self.lifetimes.update(rules.lifetimes)
         if rules.binds_thinking:
             self.edits_withheld |= not planned.arranged.may_edit
-            self.reasoning_returns |= draft.holds_reasoning(draft.reply)
+            self.reasoning_returns |= draft.holds_reasoning(range(draft.head_rows, len(draft.rows)))
         self.text_could_move |= bool(planned.given.movable) or rules.implicit_marker
         self._compare(planned.traffic.route.key, "\n".join(text for _, _, text in draft.system_texts))
 
@@ -52,9 +52,11 @@ class Candidates:
         labels = [label for label, _ in self._labels.most_common(MOST_PATTERNS)]
         return ["^" + re.escape(label).replace("\\ ", " ") + ".*" for label in labels]
 
-    def promises(self, show_text: bool) -> Json:
+    def promises(self, show_text: bool, has_stored_histories: bool) -> Json:
         """The options that let text be cut or moved, as far as the log does not contradict them."""
         options: Json = {"volatile": self.patterns} if show_text and self.patterns else {}
+        if has_stored_histories:  # they carry reasoning, and whatever was moved into a turn, forward unseen
+            return options
         if self.text_could_move or options:
             options["reorder"] = "anywhere"
         if self.edits_withheld and not self.reasoning_returns:
