@@ -224,6 +224,7 @@ def _plan(
         ends=array("I", prompt.ends),
         tools_end=prompt.tools_end,
         head_end=prompt.head_end,
+        reply_end=prompt.reply_end,
         end=prompt.end,
         settings=prompt.settings,
         match=match.end,

@@ -28,9 +28,9 @@ def watch_reasoning(learned: LayoutStats, draft: Draft, head: int, earlier: Turn
     if not earlier or earlier.reply != reply_digest(draft, draft.reply_before(draft.reply.start)):
         return  # its replies may be examples
     # Many applications drop the reasoning of finished turns, yet send it back with a tool's result.
-    if draft.contents[TOOLS] and not _calls_tool(draft):
+    if draft.contents[TOOLS] and not (has_changed or _calls_tool(draft)):
         return
-    if holds:
+    if holds or (draft.contents[TOOLS] and not _calls_tool(draft)):
         learned.safe_turns += 1
     elif earlier.reasoned:
         learned.safe_turns += ENOUGH

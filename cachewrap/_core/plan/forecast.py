@@ -35,7 +35,7 @@ from cachewrap._core.plan.constants import (
 )
 from cachewrap._core.plan.learning import levels
 from cachewrap._core.plan.memory import Segment
-from cachewrap._core.plan.rates import Kind, Label, Pauses
+from cachewrap._core.plan.rates import ANY_NEW, Kind, Label, Pauses
 from cachewrap._core.plan.traffic import Traffic
 
 UNWRITTEN = 0
@@ -95,7 +95,10 @@ class Forecast(NamedTuple):
         if label.kind == Kind.ELSEWHERE:
             return elsewhere
         chance = _PRIORS.get(label.kind, LIKELY)
-        is_familiar = label.rank == FAMILIAR
+        is_seen = label.kind in (Kind.SEEN_HEAD, Kind.SEEN_TURNS)
+        if label.kind in _PRIORS and (any_new := self.traffic.route.rates.get(ANY_NEW)):
+            chance = min(chance, any_new.chance(self.now, late, chance, ROUTE_STRENGTH))
+        is_familiar = is_seen and label.rank == FAMILIAR
         strengths = (
             (ENDPOINT_PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH) if is_familiar else (ENDPOINT_STRENGTH, ROUTE_STRENGTH)
         )

@@ -7,7 +7,7 @@ from cachewrap._base.rules import Rules
 from cachewrap._core.plan.constants import RECENT_ENDINGS
 from cachewrap._core.plan.match import PrefixMatch, Sender
 from cachewrap._core.plan.memory import Segment
-from cachewrap._core.plan.rates import Kind, Label, ReuseRate
+from cachewrap._core.plan.rates import ANY_NEW, Kind, Label, ReuseRate
 from cachewrap._core.plan.traffic import Route, Traffic
 from cachewrap._core.prompt.prompt import WORTH_A_CUT, Prompt
 
@@ -19,6 +19,9 @@ def observe(traffic: Traffic, prompt: Prompt, match: PrefixMatch, segments: list
     if match.situation != Kind.OPENING:
         elsewhere = traffic.route.elsewhere
         elsewhere.share += ((match.situation == Kind.ELSEWHERE) - elsewhere.share) / 10
+    if match.end < prompt.end:
+        rates = traffic.route.rates
+        (rates.get(ANY_NEW) or rates.setdefault(ANY_NEW, ReuseRate(now))).count_sent(now, traffic.route.memory)
     for segment in segments:
         for stats, label in zip(traffic, levels(segment.label), strict=True):
             rate = stats.rates.get(label) or stats.rates.setdefault(label, ReuseRate(now))
@@ -43,10 +46,13 @@ def count_return(traffic: Traffic, rules: Rules, sender: Sender, now: float, is_
     for level, stats in enumerate(traffic if past.route == traffic.route.key else traffic[:1]):
         begin = 0
         for end, times, label in past.segments:
-            # New text that came back only in part could not have been read, since its breakpoint is at its end.
-            overlap = min(end, stop) - max(begin, start) if times > 1 or end <= stop else 0
-            if overlap > 0 and (rate := stats.rates.get(levels(label)[level])):
-                rate.count_returned(overlap / (end - begin), now, gap)
+            # New text is read whole or not at all, since its breakpoint is at its end.
+            share = (min(end, stop) - max(begin, start)) / (end - begin) if times > 1 else start < end <= stop
+            if share > 0 and (rate := stats.rates.get(levels(label)[level])):
+                rate.count_returned(share, now, gap)
+            begin = end
+        if level and stop > past.match and (rate := stats.rates.get(ANY_NEW)):
+            rate.count_returned((stop - max(start, past.match)) / (past.end - past.match), now, gap)
             begin = end
         if is_timed and start < past.head_end:
             stats.head_pauses.count(gap, is_late, stats.memory)

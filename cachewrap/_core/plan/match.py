@@ -133,6 +133,8 @@ def _situation(
     """Judged by whole blocks, since any two conversations may share the start of a text."""
     end = prompt.ends[prompt.count(senders[-1].stop)] if senders else 0
     parent = next((past for past, _, stop in senders if stop >= end), None) if end else None
+    if parent and parent.reply_end <= end == prompt.reply_start < parent.end and end > prompt.head_end:
+        return Kind.ADVANCING, parent  # it ended in a message that was not kept
     if end >= prompt.reply_start:
         extends = end < prompt.reply_end or (parent and prompt.reply_end and parent.end == end < prompt.end)
         return Kind.APPENDED if extends else Kind.OPENING, None

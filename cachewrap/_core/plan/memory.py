@@ -49,6 +49,7 @@ class PastRequest:
     ends: "array[int]"
     tools_end: int
     head_end: int
+    reply_end: int
     end: int
     settings: dict[str, int]
     match: int

@@ -154,7 +154,7 @@ class Planner(NamedTuple):
         if position in self.match.cuts or not self.prompt.is_inside(position):
             return True
         cached = self.match.entries[-1].position if self.match.entries else 0
-        return position >= cached + WORTH_A_CUT and all(
+        return position >= max(cached + WORTH_A_CUT, self.minimum * 0.8) and all(
             abs(position - other) >= WORTH_A_CUT for other in ours if self.prompt.is_inside(other)
         )
 

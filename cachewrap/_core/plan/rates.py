@@ -41,6 +41,7 @@ class Kind(StrEnum):
     CHANGED_HEAD = auto()
     SEEN_HEAD = auto()
     SEEN_TURNS = auto()
+    NEW = auto()
 
 
 class Label(NamedTuple):
@@ -48,9 +49,13 @@ class Label(NamedTuple):
 
     kind: Kind
     rank: int = 0
-    """For new text, the blocks that follow it in its section, up to 2. For text seen before, how often."""
+    """For new text, how many segments follow it in its section. For text seen before, how often."""
     size: int = 0
     """For an opening, its order of magnitude: a pasted document does not behave as a greeting does."""
+
+
+ANY_NEW = Label(Kind.NEW)
+"""All of a route's new text together. Where little of it comes back, little is expected of a class not yet seen."""
 
 
 @dataclass(slots=True)

@@ -1,5 +1,7 @@
 """Divides a prompt into segments, and labels each with what is known of its text."""
 
+from itertools import islice
+
 from cachewrap._core.plan.constants import FAMILIAR
 from cachewrap._core.plan.match import PrefixMatch
 from cachewrap._core.plan.memory import Segment
@@ -55,7 +57,9 @@ def _new_labels(prompt: Prompt, match: PrefixMatch, route: Route) -> dict[int, L
     head, last, situation = prompt.count(prompt.head_end), len(prompt.blocks), match.situation
     dropped = max(len(match.previous.keys) - 1 - prompt.count(match.end), 0) if match.previous else 0
     labels = {}
-    for count in {prompt.firsts[SYSTEM], head - 2, head - 1, head, last - dropped, last - 2, last - 1, last}:
+    long = (index for index in reversed(prompt.texts) if max(head, prompt.count(match.end)) < index < last - 2)
+    ranks = {count: rank for rank, count in enumerate([last, last - 1, last - 2, *islice(long, 2)])}
+    for count in {prompt.firsts[SYSTEM], head - 2, head - 1, head, last - dropped, *ranks}:
         if count <= head and situation != Kind.ELSEWHERE:
             label = (
                 Label(Kind.CHANGED_HEAD, min(head - count, 2)) if match.end or route.calls else Label(Kind.FIRST_HEAD)
@@ -63,7 +67,7 @@ def _new_labels(prompt: Prompt, match: PrefixMatch, route: Route) -> dict[int, L
         else:
             kind = Kind.DROPPED if situation == Kind.ADVANCING and last - count < dropped else situation
             size = (prompt.end - match.end).bit_length() // 2 if situation == Kind.OPENING else 0
-            label = Label(kind, min(last - count, 2), size)
+            label = Label(kind, ranks.get(count, 2), size)
         labels[prompt.ends[max(count, 0)]] = label
     for endings, start, stop in ((route.head_endings, 0, head), (route.turn_endings, head, last)):
         index = next((index for index in reversed(prompt.texts) if start <= index < stop), None) if endings else None
