@@ -52,7 +52,8 @@ class Reader:
         """Whether the counters here cover more than one pass over the prompt, or a server tool's tokens."""
         counters = fields(self.counters(envelope))
         uses = (use for name in _TOOL_USES for use in fields(counters.get(name)).values())
-        return len(counters.get("iterations") or ()) > 1 or any(map(counters.get, _TOOL_COUNTS)) or any(uses)
+        several = isinstance(passes := counters.get("iterations"), list) and len(passes) > 1
+        return several or any(map(counters.get, _TOOL_COUNTS)) or any(uses)
 
     def dropped_reasoning(self, envelope: Any) -> int | None:
         """How many reasoning items the model was not shown because their prefix had changed, if this says."""

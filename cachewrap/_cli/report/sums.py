@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from functools import reduce
 from math import inf
 from operator import add
 from typing import Any
@@ -27,7 +26,8 @@ UNKNOWN = _Unknown()
 
 
 def total(rows: Iterable[Row]) -> Row:
-    return reduce(_plus, rows, ())
+    columns = zip(*rows, strict=True)
+    return tuple(UNKNOWN if all(value is UNKNOWN for value in column) else sum(column) for column in columns)
 
 
 def _plus(sums: Row | None, row: Row) -> Row:
@@ -55,15 +55,12 @@ class Groups:
 
     def top(self, count: int | None) -> tuple[list[tuple[Hashable, Row, Any]], Row]:
         """The leading keys with their sums and examples, and the sum of everything else."""
-        keys = self._ranked()
+        keys = sorted(self.sums, key=lambda key: self.sums[key][:2], reverse=True)
         leading = [(key, self.sums[key], self.examples.get(key, (None, None))[1]) for key in keys[:count]]
         return leading, total([*self.dropped, *(self.sums[key] for key in keys[len(leading) :])])
 
-    def _ranked(self) -> list[Hashable]:
-        return sorted(self.sums, key=lambda key: self.sums[key][:2], reverse=True)
-
     def _make_room(self) -> None:
-        smallest = self._ranked()[MAX_GROUPS // 5 :]
+        smallest = sorted(self.sums, key=self.sums.__getitem__, reverse=True)[MAX_GROUPS // 5 :]
         self.dropped = [total([*self.dropped, *map(self.sums.pop, smallest)])]
         for key in smallest:
             self.examples.pop(key, None)
