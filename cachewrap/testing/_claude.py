@@ -1,4 +1,4 @@
-"""Claude's rules, whichever API carries the prompt. Nova follows the same rules for markers."""
+"""Claude's rules, whichever API carries the prompt. Nova follows the same rules for breakpoints."""
 
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
@@ -46,7 +46,7 @@ def mark(block: Block, ttl: str | None) -> Block:
 
 
 def mark_last(blocks: list[Block], ttl: str | None) -> list[Block]:
-    """Apply a top-level marker to the last block that can take one."""
+    """Apply a top-level breakpoint to the last block that can take one."""
     for index, block in reversed(list(enumerate(blocks))):
         if markable(block):
             marked = mark(block, ttl)
@@ -112,7 +112,7 @@ def settle_thinking(prompt: Prompt, thinking: Json | None, *, drop: bool = False
 
 
 def plan(prompt: Prompt, *, bedrock: bool = False) -> Plan:
-    """Write at each marker, and look for earlier writes a limited way back from each."""
+    """Write at each breakpoint, and look for earlier writes a limited way back from each."""
     blocks, prefixes = prompt.blocks, list(prompt.prefixes())
     if prompt.model.family == "nova":
         prefixes = [Prefix(key, min(tokens, NOVA_CACHE_LIMIT)) for key, tokens in prefixes]

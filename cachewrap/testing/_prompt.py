@@ -27,7 +27,7 @@ class Block:
     media: tuple[Json, ...] = ()
     """The images and files in the block."""
     marks: tuple[str, ...] = ()
-    """The lifetime of each marker on the block. Never part of its identity."""
+    """The lifetime of each breakpoint on the block. Never part of its identity."""
     ends_message: bool = False
 
     @property
@@ -90,7 +90,7 @@ def count(text: str) -> int:
 
 
 def canonical(item: Json, *ignored: str) -> Json:
-    """Drop markers, empty fields and field order. Deeper key order is kept: models see it in schemas and arguments."""
+    """Drop breakpoints, empty fields and field order. Deeper key order stays: models see it in schemas and calls."""
     ignored = ("cache_control", "prompt_cache_breakpoint", *ignored)
     return {key: value for key, value in sorted(item.items()) if key not in ignored and value not in (None, [])}
 
