@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, cast
 
-from cachewrap._base.data import digest
+from cachewrap._base.data import dig, digest
 from cachewrap._base.guard import Guard
 from cachewrap._base.rules import rules_for
 from cachewrap._call import steps
@@ -27,7 +27,7 @@ from cachewrap._core.stages import Arranged, Fallback, Planned
 from cachewrap._core.write import Request, as_given, write, write_warm_up
 from cachewrap._stats.attach import link_response
 from cachewrap._stats.collector import Record
-from cachewrap._stats.prices import Tariff, sellers_for
+from cachewrap._stats.prices import Tariff, is_regional, sellers_for
 
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
 _REFUSAL = Guard("a refusal could not be looked into, so it was passed on")
@@ -64,9 +64,10 @@ class Call:
         self.target = options.target(editor, rules, model, endpoint, sdk.betas, in_step=self.step is not None)
 
         now, path = time.time(), self.step.path if self.step else None
+        sellers = sellers_for(provider, sdk.maker_priced, bool(hint))
         self.record = Record(
             reader,
-            Tariff(sellers_for(provider, sdk.maker_priced, bool(hint)), (model,), rules, options.prices, now),
+            Tariff(sellers, (model,), rules, options.prices, now, is_regional(provider, sdk.url)),
             {"mode": options.mode, "provider": provider, "model": model, "started": now, "step": path},
             "prewarm" if self.warming else "call",
             trusts_reported_model=not hint and provider != "bedrock",  # Bedrock's answer omits the dearer region
@@ -244,3 +245,6 @@ class Call:
                 self.reporter.count(self.record)
                 if (planned := self.outcome.planned) and len(lifetimes := set(planned.plan.writes.values())) == 1:
                     self.record.written_for = self.target.rules.ttl(lifetimes.pop())
+                if self.target.rules.caching == "automatic":  # Kimi's lifetime is the caller's choice
+                    asked = dig(self.sdk.body, "prompt_cache_options", "ttl")
+                    self.record.written_for = asked or self.record.written_for

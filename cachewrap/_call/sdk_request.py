@@ -34,6 +34,7 @@ class SdkRequest:
     provider: str
     address: str
     """What, besides the model, decides which cache the request reaches: host, region and credential."""
+    url: str = ""
     driver: Driver
     stream: bool = False
     betas: str = ""

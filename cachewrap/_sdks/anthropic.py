@@ -49,7 +49,7 @@ class Messages(Stainless):
 
     def identify(self, client: Any) -> None:
         url, held = str(client.base_url), vars(client)
-        self.provider = _cloud_of(client.__class__) or provider_of(url, "anthropic")
+        self.url, self.provider = url, _cloud_of(client.__class__) or provider_of(url, "anthropic")
         lasting_key = None if held.get("aws_session_token") else held.get("aws_access_key")
         self.address = address(url, lasting_key, *map(held.get, _IDENTITY), self.headers.get("anthropic-workspace-id"))
 

@@ -74,6 +74,7 @@ class Operation(SdkRequest):
 
     def follow(self, outcome: Outcome, result: Any) -> Any:
         link_response(result, outcome.record)
+        outcome.record.terms |= self.dialect.reader.terms(result)  # InvokeModel gives its tier beside the body
         if self.stream:
             self._follow_stream(outcome, result[self.events])
         else:

@@ -57,13 +57,25 @@ class Generate(SdkRequest):
         self.body = {} if overridden else body
         self.http = identify(self, api)
         self._caches = caches
+        self._cache_version: Json = {}
 
-    def stored_caches(self) -> tuple[StoredCaches, CacheApi]:
+    def stored_caches(self) -> tuple[StoredCaches, CacheApi] | None:
+        """The Gemini API's v1 has none. We go to v1beta for them, unless the caller chose the version."""
+        api, asked = self.api, getattr(self.http_options, "api_version", None)
+        if not api.vertexai and (asked or api._http_options.api_version) == "v1":
+            if asked or not getattr(api, "is_default_api_version", False):
+                return None
+            self._cache_version = {"api_version": "v1beta"}
         return self._caches, self
+
+    def _options(self, **changed: Any) -> Any:
+        return (self.http_options or types.HttpOptions()).model_copy(update=changed)
 
     async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         sent = dict(body) if self.body else self.given | body  # a copy, since the SDK removes keys from it
-        result = await self.driver.result(self.original("post", self.path, sent, self.http_options))
+        names_ours = self._cache_version and sent.get("cachedContent") != self.given.get("cachedContent")
+        options = self._options(**self._cache_version) if names_ours else self.http_options
+        result = await self.driver.result(self.original("post", self.path, sent, options))
         if self.stream and self.driver is SYNC:  # this stream sends nothing, and so meets no refusal, until it is read
             return chain(list(islice(result, 1)), result)
         return result
@@ -87,8 +99,8 @@ class Generate(SdkRequest):
     async def request(self, method: str, path: str, body: Json, driver: Driver | None = None) -> Any:
         driver = driver or self.driver
         once = {"timeout": round(OWN_TIMEOUT * 1000), "retry_options": types.HttpRetryOptions(attempts=1)}
-        theirs = self.http_options or types.HttpOptions()
-        options = theirs.model_copy(update=once | {"headers": shared_headers(theirs.headers), "extra_body": None})
+        headers = shared_headers(self._options().headers)
+        options = self._options(**once, **self._cache_version, headers=headers, extra_body=None)
         send = type(self.api).request if driver is SYNC else type(self.api).async_request
         with kept_open(self.http):
             response = await driver.result(send(self.api, method, path, dict(body), options))

@@ -10,5 +10,5 @@ def identify(request: SdkRequest, api: Any) -> Any:
     """Sets the provider and the address, and gives the httpx client."""
     url = api._http_options.base_url or ""
     request.provider = "vertex" if api.vertexai else provider_of(url, "gemini")
-    request.address = address(url, api.api_key, api.project, api.location)
+    request.url, request.address = url, address(url, api.api_key, api.project, api.location)
     return api._httpx_client

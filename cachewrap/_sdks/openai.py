@@ -20,7 +20,7 @@ class Completion(Stainless):
     method = "request"
 
     def identify(self, client: Any) -> None:
-        url = str(client.base_url)
+        self.url = url = str(client.base_url)
         self.provider = "azure" if isinstance(client, _AZURE) else provider_of(url, "openai")
         lasting_key = None if client._api_key_provider else client.api_key
         self.address = address(url, lasting_key, client.organization)

@@ -61,7 +61,7 @@ def test_expired_says_after_how_long_and_what_it_cost(fake, wait, api):
     assert (miss.reason, miss.tokens) == ("expired", 5500)
     assert "idle for 40 min" in miss.detail
     assert ('ttl="1h"' in miss.fix) == (api in (MESSAGES, CONVERSE, GATEWAY))
-    assert 0.005 < miss.cost < 0.05
+    assert 0.005 < miss.cost < 0.06
 
 
 @on(*ALL)
