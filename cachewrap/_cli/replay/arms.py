@@ -1,6 +1,6 @@
 """Prices a log in each of the four ways. The figures are what `--json` prints, so their keys are public."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -8,10 +8,11 @@ from cachewrap._base.data import Json
 from cachewrap._base.usage import Usage
 from cachewrap._cli.replay.calls import Calls
 from cachewrap._cli.replay.formats import LeftOut
-from cachewrap._cli.replay.search import Candidates, cheapest
+from cachewrap._cli.replay.search import Candidates, cheapest, pays
 from cachewrap._cli.replay.simulate import Simulated, Simulation, Totals
 from cachewrap._cli.report.summary import Summary
 from cachewrap._core.explain.misses import explain, prompt_map
+from cachewrap._core.stages import Planned
 from cachewrap._stats.figures import Figures
 from cachewrap._stats.log import Line
 
@@ -32,26 +33,17 @@ def compare(calls: Calls, show_text: bool) -> Result:
             billed.add(call, call.counters)
             matched.add(call, usage)
 
-    default, summary = Totals(), Summary()
-    for one in simulation.wrapped({"show_text": show_text}):
-        default.add(one.call, one.usage)
-        candidates.see(one.planned)
-        summary.add(_line(one))
-    tried = {repr({}): default}
-
-    def totals(options: Json) -> Totals:
-        if repr(options) not in tried:
-            tried[repr(options)] = _total(simulation.wrapped(options))
-        return tried[repr(options)]
-
+    default, summary = _arm(simulation, {"show_text": show_text}, candidates.see)
     promises = candidates.promises(show_text, calls.left_out[LeftOut.STORED] > 0)
-    options = cheapest(lambda options: totals(options).cost, promises, candidates.lifetimes)
-    if options:
-        summary = Summary()
-        for one in simulation.wrapped(options | {"show_text": show_text}):
-            summary.add(_line(one))
+    best, options = default, cheapest(simulation, promises, candidates.lifetimes)
+    if options:  # they were chosen on the start of the log, and must pay on all of it
+        trial, its_summary = _arm(simulation, options | {"show_text": show_text})
+        if pays(trial.cost, default.cost):
+            best, summary = trial, its_summary
+        else:
+            options = {}
 
-    best, saved = totals(options), as_sent.cost - totals(options).cost
+    saved = as_sent.cost - best.cost
     figures = {
         "arms": {
             "uncached": _figures(uncached),
@@ -70,11 +62,15 @@ def compare(calls: Calls, show_text: bool) -> Result:
     return Result(figures, summary)
 
 
-def _total(simulated: Iterable[Simulated]) -> Totals:
-    totals = Totals()
-    for call, _, usage in simulated:
-        totals.add(call, usage)
-    return totals
+def _arm(
+    simulation: Simulation, options: Json, see: Callable[[Planned], None] = lambda _: None
+) -> tuple[Totals, Summary]:
+    totals, summary = Totals(), Summary()
+    for one in simulation.wrapped(options):
+        totals.add(one.call, one.usage)
+        summary.add(_line(one))
+        see(one.planned)
+    return totals, summary
 
 
 def _figures(totals: Totals) -> Json:

@@ -1,14 +1,16 @@
-"""Looks for the options that cost least. A trial is a pass over the whole log, so only those that could matter run."""
+"""Looks for the options that cost least. A trial is a pass over the log, so only those that could matter are run."""
 
 import re
 from collections import Counter
-from collections.abc import Callable
 
 from cachewrap._base.data import Json, without
+from cachewrap._cli.replay.simulate import Simulation, Totals
 from cachewrap._core.stages import Planned
 
 WORTH_AN_OPTION = 0.02
 """The share of the cost that an option must save. Less than this is within what the simulation gets wrong."""
+SEARCHED = 10_000
+"""How many calls, from the start of the log, a trial covers."""
 MOST_PATTERNS = 3
 MOST_ROUTES = 200
 _LABEL = re.compile(r"[^\d:=]{3,40}[:=]")
@@ -19,6 +21,7 @@ class Candidates:
 
     def __init__(self) -> None:
         self.lifetimes: set[str] = set()
+        """The longer ones if an entry lapsed, and the shortest if the planner chose another."""
         self.edits_withheld = self.reasoning_returns = self.text_could_move = False
         self._labels: Counter[str] = Counter()
         self._systems: dict[int, str] = {}
@@ -27,8 +30,10 @@ class Candidates:
         rules, draft = planned.prompt.rules, planned.given.draft
         if not rules.caches:
             return
-        if rules.caching == "markers" and len(rules.lifetimes) > 1:
-            self.lifetimes.update(rules.lifetimes)
+        if planned.steers and planned.match.lapsed:
+            self.lifetimes.update(rules.lifetimes.keys() - {rules.ttl(rules.default_lifetime)})
+        if max(planned.plan.breakpoints.values(), default=0) > rules.default_lifetime:
+            self.lifetimes.add(rules.ttl(rules.default_lifetime))
         if rules.binds_thinking:
             self.edits_withheld |= not planned.arranged.may_edit
             self.reasoning_returns |= draft.holds_reasoning(range(draft.head_rows, len(draft.rows)))
@@ -64,16 +69,25 @@ class Candidates:
         return options
 
 
-def cheapest(cost: Callable[[Json], float], promises: Json, lifetimes: set[str]) -> Json:
-    """Starts from all the promises, since one may be of use only with another, and drops each that does not pay."""
+def pays(cost: float, without_it: float) -> bool:
+    return cost < without_it * (1 - WORTH_AN_OPTION)
 
-    def pays(more: Json, fewer: Json) -> bool:
-        return cost(more) < cost(fewer) * (1 - WORTH_AN_OPTION)
+
+def cheapest(simulation: Simulation, promises: Json, lifetimes: set[str]) -> Json:
+    """Starts from all the promises, since one may be of use only with another, and drops each that does not pay."""
+    costs: dict[str, float] = {}
+
+    def cost(options: Json) -> float:
+        if (key := repr(options)) not in costs:
+            totals = Totals()
+            for call, _, usage in simulation.wrapped(options, "Trying options", SEARCHED):
+                totals.add(call, usage)
+            costs[key] = totals.cost
+        return costs[key]
 
     best = promises
     for name in promises:
-        if not pays(best, fewer := without(best, name)):
+        if not pays(cost(best), cost(fewer := without(best, name))):
             best = fewer
-    best = best if pays(best, {}) else {}
-    fixed = min((best | {"ttl": ttl} for ttl in sorted(lifetimes)), key=cost, default=best)
-    return fixed if pays(fixed, best) else best
+    fixed = min((best | {"ttl": ttl} for ttl in sorted(lifetimes)), key=cost, default=None)
+    return fixed if fixed and pays(cost(fixed), cost(best)) else best

@@ -6,6 +6,7 @@ As sent, the planner adds nothing, and so records only what the caller's and the
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from cachewrap._base.data import Json
@@ -19,6 +20,8 @@ from cachewrap._core import feedback, pipeline
 from cachewrap._core.stages import Fallback, Planned
 from cachewrap._store.store import MemoryStore
 
+STEP = 128
+"""An automatic cache serves part of a text only in steps. These are OpenAI's, in tokens; others publish none."""
 STORE_BYTES = 64_000_000
 """More than a wrapped client has by default, since here the store also stands for the provider's cache."""
 
@@ -74,17 +77,18 @@ class Simulation:
             self._sizes.append(size := Size((call.counters and call.counters.total) or estimate, planned.prompt.end))
             yield Simulated(call, planned, _answer(call, planned, size, store))
 
-    def wrapped(self, given: Json) -> Iterator[Simulated]:
+    def wrapped(self, given: Json, title: str = "Wrapped", most: int | None = None) -> Iterator[Simulated]:
         store, options = MemoryStore(STORE_BYTES), Options(**checked(given))
-        for call, size in zip(self._calls("Wrapped"), self._sizes, strict=True):
+        for call, size in zip(self._calls(title, most), self._sizes, strict=False):
             # Even a call that is left out is planned: that histories are continued by id bears on other calls.
             planned = _plan(call, options, store, Fallback.NONE)
             if size and (planned := planned or _plan(call, options, store, Fallback.UNTOUCHED)):
                 yield Simulated(call, planned, _answer(call, planned, size, store))
 
-    def _calls(self, title: str) -> Iterator[Call]:
-        with progress(title, len(self.calls)) as advance:
-            for call in self.calls:
+    def _calls(self, title: str, most: int | None = None) -> Iterator[Call]:
+        count = min(len(self.calls), most or len(self.calls))
+        with progress(title, count) as advance:
+            for call in islice(self.calls, count):
                 yield call
                 advance(1)
 
@@ -109,7 +113,9 @@ def _answer(call: Call, planned: Planned, size: Size, store: MemoryStore) -> Usa
     writes = {position: lifetime for position, lifetime in plan.writes.items() if position >= least}
     served = planned._replace(plan=plan._replace(read=plan.read if plan.read >= least else 0, writes=writes))
     tokens = min(round(planned.prompt.end * scale), size.tokens)  # text that was moved to the end lies beyond these
-    usage = feedback.estimate(served, served, Usage(tokens, round(served.plan.read * scale)))
+    read = round(served.plan.read * scale)  # this one counts only for a cache that needs no breakpoints
+    read -= read % STEP if planned.prompt.is_inside(served.plan.read) else 0
+    usage = feedback.estimate(served, served, Usage(tokens, read))
     usage = replace(usage, total=size.tokens)
     feedback.reconcile(planned, store.memory, usage, call.response_id)
     return usage
