@@ -98,7 +98,7 @@ class Calls:
         body = orjson.loads(entry.request) if isinstance(entry.request, str | bytes) else entry.request
         model = str(body.get("model") or "")
         endpoint = endpoint_at(entry.url, model, entry.account, entry.provider, self.hints)
-        if endpoint.dialect is OPAQUE:
+        if endpoint.dialect is OPAQUE or ("/invoke" in entry.url and "messages" not in body):
             return None if "embed" in endpoint.model else LeftOut.OTHER_API
         if entry.time in (None, ""):
             self.untimed, now = self.untimed + 1, self._latest + self.spacing
