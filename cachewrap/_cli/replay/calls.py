@@ -91,7 +91,7 @@ class Calls:
     def _call(self, entry: Entry) -> Call | LeftOut | None:
         if not is_model_call(entry.url):
             return None
-        if int(entry.status or 200) >= 300:
+        if entry.status is not None and int(entry.status) // 100 != 2:  # HAR has 0 for no answer
             return LeftOut.FAILED
         if not entry.request:
             return LeftOut.NO_BODY

@@ -16,7 +16,7 @@ GZIP = b"\x1f\x8b"
 DAMAGED = object()
 """Stands for a line that is not JSON."""
 
-_DOCUMENT_START = re.compile(r"\s*(\[|\{\s*$|\{\s*\"(log|interactions|events)\")")
+_DOCUMENT_START = re.compile(r"\s*(\[\s*(\{|$)|\{\s*$|\{\s*\"(log|interactions|events)\")")
 _EXPORT_TIME = re.compile(r"^\d{4}-\d\d-\d\dT\S+ ")  # CloudWatch's export puts one ahead of each line
 
 

@@ -75,7 +75,7 @@ def entries(value: Any) -> Iterator[Found]:
 
 
 def _plain(line: Json) -> Found:
-    return Entry(line["url"], line["request"], line.get("time"), line.get("response"), line.get("status"))
+    return Entry(line["url"], line.get("request"), line.get("time"), line.get("response"), line.get("status"))
 
 
 def _bedrock(line: Json) -> Found:
@@ -177,4 +177,6 @@ _READERS: list[tuple[set[str], Callable[[Json], Found]]] = [
     ({"request", "response"}, _cassette),
     ({"custom_id", "body"}, _openai_batch),
     ({"custom_id", "params"}, _anthropic_batch),
+    ({"time", "url"}, _plain),  # these two lack a field, and must be counted
+    ({"time", "request"}, _plain),
 ]

@@ -1,0 +1,213 @@
+"""What `cachewrap replay` says of a log, against what the fake provider bills for really sending it."""
+
+import html
+import json
+import runpy
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers.apis import ALL, BINDING, CONVERSE, MESSAGES, RESPONSES, clock, on, prose
+
+import cachewrap
+from cachewrap._cli import main
+from cachewrap._cli.replay import search
+
+SAMPLE = Path(__file__).parents[2] / "examples" / "replay" / "sample_log.py"
+URL = "https://api.anthropic.com/v1/messages"
+MARKED = {"cache_control": {"type": "ephemeral"}}
+HOSTS = {
+    "messages": "api.anthropic.com",
+    "gateway": "openrouter.ai",
+    "converse": "bedrock-runtime.us-east-1.amazonaws.com",
+    "gemini": "generativelanguage.googleapis.com",
+}
+
+
+@pytest.fixture
+def replay(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+
+    def run(lines, *arguments):
+        (log := tmp_path / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        assert main(["replay", str(log), *map(str, arguments)]) == 0
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in arguments else printed
+
+    return run
+
+
+def line(at, system, turns=("Hello.",), model="claude-sonnet-4-6", **more):
+    request = MESSAGES.request(None, turns, model=model) | {"system": system}
+    return {"time": None if at is None else 1_799_000_000 + at, "url": URL, "request": request, **more}
+
+
+def marked(text):
+    return [{"type": "text", "text": text, **MARKED}]
+
+
+def chats(api, client, fake, wait):
+    """Sends three conversations under a clock, one with a long pause. Gives the log and the bill."""
+    log, start = [], len(fake.requests)
+    for chat in range(3):
+        turns = []
+        for turn in range(5):
+            turns.append(prose(150, (chat, turn)))
+            api.open(client, api.request(f"{prose(5000)}\n{clock()}\n{prose(200)}", turns))
+            url = f"https://{HOSTS.get(api.name, 'api.openai.com')}{fake.requests[-1].path}"
+            log.append({"time": time.time(), "url": url, "request": fake.requests[-1].body})
+            turns.append(prose(200, (chat, turn)))
+            wait(2000 if (chat, turn) == (1, 2) else 40)
+    wait(100_000)
+    return log, sum(request.bill for request in fake.requests[start:])
+
+
+def in_tokens(report, arm):
+    """An arm's cost as the fake provider states it, where an uncached token costs 1."""
+    uncached = report["arms"]["uncached"]
+    return report["arms"][arm]["cost"] * uncached["input_tokens"] / uncached["cost"]
+
+
+@on(*ALL, BINDING)
+def test_each_arm_costs_what_really_sending_it_does(api, fake, wait, replay):
+    log, as_sent = chats(api, fake.client(api.kind), fake, wait)
+    report = replay(log, "--json")
+    assert in_tokens(report, "as_sent") == pytest.approx(as_sent, rel=0.03)
+    for arm in ("default", "best"):
+        client = api.client(fake, store=cachewrap.MemoryStore(), **report["arms"][arm]["options"])
+        assert in_tokens(report, arm) == pytest.approx(chats(api, client, fake, wait)[1], rel=0.03)
+
+
+def test_the_callers_own_markers_count_and_leave_nothing_to_save(replay):
+    log = [line(n * 10, marked(prose(5000)), [f"Question {n}?"]) for n in range(20)]
+    arms = replay(log, "--json")["arms"]
+    assert arms["as_sent"]["cost"] / arms["uncached"]["cost"] == pytest.approx((1.25 + 19 * 0.1) / 20, rel=0.01)
+    printed = replay(log)
+    assert printed.startswith("cachewrap would save nothing")
+    assert "cachewrap.wrap(" not in printed
+
+
+def test_a_loss_is_called_one(replay):
+    assert "it would add $" in replay([line(n, prose(3000, n), [f"Question {n}?"]) for n in range(3)])
+
+
+def test_entries_lapse_by_the_logs_clock_in_whatever_order_it_is_written(replay):
+    log = [line(at, marked(prose(4000))) for at in (0, 200, 400, 800)]
+    report = replay(log, "--json")
+    assert report["arms"]["as_sent"]["read_tokens"] == pytest.approx(8000, abs=10)
+    assert replay([log[n] for n in (2, 0, 3, 1)], "--json") == report
+
+
+def test_with_no_times_the_spacing_is_stated_and_can_be_set(replay):
+    log = [line(None, marked(prose(4000)))] * 3
+    assert "no time for 3 calls. Assumed: ordinary calls 1 s apart" in replay(log)
+    assert replay(log, "--json")["arms"]["as_sent"]["read_tokens"] > 7900
+    assert replay(log, "--json", "--rate", 0.001)["arms"]["as_sent"]["read_tokens"] == 0
+
+
+def test_a_prefix_just_under_the_minimum_is_not_cached(replay):
+    reads = [replay([line(n, marked(prose(size))) for n in range(2)], "--json") for size in (1000, 1030)]
+    assert [report["arms"]["as_sent"]["read_tokens"] > 0 for report in reads] == [False, True]
+
+
+def usage(plain, read, written):
+    counts = {"input_tokens": plain, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+    return {"usage": counts | {"output_tokens": 500}}
+
+
+def test_counters_set_the_tokens_of_their_own_calls_and_of_the_rest(replay):
+    system = marked(prose(4000))
+    log = [line(0, system, response=usage(3, 0, 6000)), line(9, system, response=usage(3, 6000, 0)), line(20, system)]
+    report = replay(log, "--json")
+    assert report["arms"]["as_sent"]["input_tokens"] == pytest.approx(3 * 6003, abs=3)
+    billed, simulated = report["calibration"]["billed"], report["calibration"]["simulated"]
+    assert (billed["calls"], billed["read_tokens"]) == (2, 6000)
+    assert billed["cost"] == pytest.approx((6 + 6000 * 1.35) * 3e-6)
+    assert simulated["cost"] == pytest.approx(billed["cost"], rel=0.001)
+    assert "The real cache did" not in replay(log)
+
+
+@pytest.mark.parametrize(("counters", "verdict"), [((2, 4000, 0), "better"), ((2, 0, 4000), "worse")])
+def test_a_simulation_that_is_far_from_the_bill_says_so(replay, counters, verdict):
+    log = [line(n, marked(prose(4000)), response=usage(*counters)) for n in range(3)]
+    assert f"The real cache did {verdict}" in replay(log)
+
+
+def one_shots():
+    return [line(n * 5, "Judge.", [f"{prose(3000)}\n{prose(300, n)}"], BINDING.model) for n in range(20)]
+
+
+def test_an_option_that_needs_a_promise_comes_with_it(replay):
+    printed = replay(one_shots())
+    assert "client = cachewrap.wrap(client, replays_thinking=False)\n" in printed
+    assert "your word that no reply's reasoning is ever sent back" in printed
+
+
+def test_no_promise_is_suggested_that_the_log_breaks(replay):
+    later = line(200, "Chat.", ["Hello.", "Hi.", "And?"], BINDING.model)
+    later["request"]["messages"][1]["content"] = [{"type": "thinking", "thinking": "", "signature": "s"}]
+    stored = {"url": "https://api.openai.com/v1/responses", "request": RESPONSES.request(previous_response_id="r")}
+    for other in (later, stored):
+        assert "replays_thinking" not in replay([*one_shots(), other], "--json")["arms"]["best"]["options"]
+
+
+def test_options_that_suit_only_the_start_of_a_long_log_are_dropped(replay, monkeypatch):
+    monkeypatch.setattr(search, "SEARCHED", 3)
+    start = [line(n * 1000, prose(3000)) for n in range(3)]
+    assert replay(start, "--json")["arms"]["best"]["options"] == {"ttl": "1h"}
+    turns = [prose(2000, n) for n in range(41)]
+    rest = [line(3000 + n, prose(2000), turns[: 2 * n + 1]) for n in range(20)]
+    arms = replay(start + rest, "--json")["arms"]
+    assert arms["best"] == arms["default"]
+
+
+def test_prompt_text_is_shown_only_when_asked_for_and_then_as_text(replay, tmp_path):
+    label, page = "<b>[bold]Zebra\x1b owner", tmp_path / "page.html"
+    log = [line(n * 5, f"Be brief.\n{label}: Quagga{n}\n{prose(3000)}") for n in range(12)]
+    hidden = replay(log) + json.dumps(replay(log, "--json", "--html", page)) + page.read_text()
+    assert "With --show-text" in hidden
+    assert "Zebra" not in hidden and "Quagga" not in hidden
+
+    report = replay(log, "--json", "--show-text", "--html", page)
+    assert report["arms"]["best"]["cost"] < report["arms"]["default"]["cost"] / 2
+    assert "Zebra" in report["wrap"]
+    assert html.escape(report["wrap"], quote=False) in page.read_text()
+    printed = replay(log, "--show-text")
+    assert report["wrap"] in printed and "\x1b" not in printed
+
+
+def test_what_is_behind_an_alias_can_be_named(replay):
+    url = "https://bedrock-runtime.us-east-1.amazonaws.com/model/arn%3Aaws%3Aprofile%2Fabc/converse"
+    body = {"system": [{"text": prose(3000)}], "messages": [{"role": "user", "content": [{"text": "Hello."}]}]}
+    log = [{"time": 1_799_000_000 + n, "url": url, "request": body} for n in range(5)]
+    assert replay(log, "--json")["arms"]["as_sent"]["cost"] is None
+    assert "no call has a known price" in replay(log)
+    assert f"wrap(client, model='{CONVERSE.model}')" in replay(log, "--model", CONVERSE.model)
+
+
+def test_an_unknown_host_is_taken_for_the_apis_maker_and_wrap_is_told(replay):
+    printed = replay([line(n, prose(3000)) | {"url": "https://llm.example/v1/messages"} for n in range(5)])
+    assert "wrap(client, provider='anthropic')" in printed
+    assert "5 calls went to an unknown host" in printed
+
+
+def test_the_sample_shows_a_saving_with_a_progress_bar_and_no_socket(replay, capsys, monkeypatch, tmp_path):
+    runpy.run_path(str(SAMPLE))
+    (log := tmp_path / "sample.jsonl").write_text(capsys.readouterr().out)
+    monkeypatch.setattr(socket.socket, "connect", None)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(["replay", str(log), "--json"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["saving"]["share"] > 0.8
+    assert f"Wrapped [{'#' * 30}] 100%" in printed.err
+
+
+def test_it_needs_no_sdk(tmp_path):
+    (log := tmp_path / "log.jsonl").write_text(json.dumps(line(0, "Be brief.")))
+    absent = "import sys; sys.modules.update(dict.fromkeys('anthropic openai botocore google rich yaml'.split()))"
+    command = f"{absent}; from cachewrap._cli import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", command, "replay", log, "--json"], capture_output=True, check=True)
+    assert json.loads(done.stdout)["arms"]["as_sent"]["calls"] == 1
