@@ -175,6 +175,7 @@ def test_what_cannot_be_used_is_counted_by_kind_and_what_is_no_model_call_is_not
         "failed": plain(*call) | {"status": 429},
     }
     no_url = {"time": 0, "request": BODY}
+    scrubbed = plain(*call) | {"request": BODY | {"system": "(removed)"}}
     no_calls = [
         plain(*call) | {"url": f"{URL}/count_tokens"},
         litellm(*call, "aembedding"),
@@ -182,8 +183,10 @@ def test_what_cannot_be_used_is_counted_by_kind_and_what_is_no_model_call_is_not
         bedrock(*call) | {"modelId": "amazon.titan-embed-text-v2:0"},
         {"level": "info"},
     ]
-    report = replay(LOGS["plain"][:50] + "\n" + lines([*unusable.values(), *no_calls, no_url]) + LOGS["plain"])
-    assert report["left_out"] == dict.fromkeys(unusable, 1) | {"damaged": 3}
+    report = replay(
+        LOGS["plain"][:50] + "\n" + lines([*unusable.values(), *no_calls, no_url, scrubbed]) + LOGS["plain"]
+    )
+    assert report["left_out"] == dict.fromkeys(unusable, 1) | {"damaged": 3, "truncated": 2}
     assert report["arms"]["as_sent"] == replay(LOGS["plain"])["arms"]["as_sent"]
     assert "no model call to replay. Left out: 1 whose body is kept" in replay(lines([unusable["body_elsewhere"]]))
 

@@ -22,6 +22,8 @@ from cachewrap._store.store import MemoryStore
 
 STEP = 128
 """An automatic cache serves part of a text only in steps. These are OpenAI's, in tokens; others publish none."""
+UNSEEN_TOKENS = 2000
+"""The most that a provider is taken to add to a prompt by itself."""
 STORE_BYTES = 64_000_000
 """More than a wrapped client has by default, since here the store also stands for the provider's cache."""
 
@@ -69,8 +71,9 @@ class Simulation:
         store, options = MemoryStore(STORE_BYTES), Options()
         for call in self._calls("As sent"):
             planned = _plan(call, options, store, Fallback.UNTOUCHED)
-            if not planned or planned.given.previous_id:
-                self.calls.left_out[LeftOut.STORED if planned else LeftOut.DAMAGED] += 1
+            why = planned and _missing(call, planned)
+            if why or not planned:
+                self.calls.left_out[why or LeftOut.DAMAGED] += 1
                 self._sizes.append(None)
                 continue
             estimate = max(round(planned.prompt.end * planned.tokens_per_byte), 1)
@@ -103,6 +106,16 @@ def _plan(call: Call, options: Options, store: MemoryStore, fallback: Fallback) 
     planned.past.ready = call.time
     planned.past.turn = planned.past.turn._replace(reasoned=call.reasoned)
     return planned
+
+
+def _missing(call: Call, planned: Planned) -> LeftOut | None:
+    """Why part of the prompt is not in the log, if any is not."""
+    prompt, counted = planned.prompt, (call.counters and call.counters.total) or 0
+    if planned.given.previous_id:
+        return LeftOut.STORED
+    # No text has more tokens than bytes, though tools and files bring tokens of their own.
+    is_cut = counted > prompt.end + UNSEEN_TOKENS and not (prompt.tools_end or prompt.has_media)
+    return LeftOut.TRUNCATED if is_cut else None
 
 
 def _answer(call: Call, planned: Planned, size: Size, store: MemoryStore) -> Usage:
