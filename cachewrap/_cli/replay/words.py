@@ -83,7 +83,7 @@ def left_out(kinds: dict[str, int]) -> str:
 
 def _calibration(report: Json) -> str:
     if not (calibration := report["calibration"]):
-        return "The log has no counters, so tokens are estimated at four bytes each and nothing checks the simulation."
+        return "The log has no usable counters: a token is taken to be four bytes, and nothing checks the simulation."
     billed, simulated = calibration["billed"], calibration["simulated"]
     error = simulated["cost"] / billed["cost"] - 1 if billed["cost"] else 0.0
     text = (
