@@ -4,7 +4,7 @@ import json
 import random
 from base64 import b64encode
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from functools import cache
 
 TOOLS, SYSTEM_CHARACTERS, MESSAGE_CHARACTERS, IMAGE_BYTES = 20, 20_000, 500, 5_000_000
@@ -54,15 +54,15 @@ class Prompt:
 
 
 def prompt(
-    conversation: int, messages: int, *, image: bool = False, clock: int | None = None, small: bool = False
+    conversation: int, messages: int, *, image: bool = False, clock: float | None = None, small: bool = False
 ) -> Prompt:
-    """The first `messages` of a conversation. `clock` is in seconds, and puts the time in the system prompt.
+    """The first `messages` of a conversation. `clock` is a time to put in the system prompt.
 
     A `small` one has a single tool and messages of 40 characters.
     """
     system = _prose(SYSTEM_CHARACTERS, "system").decode()
     if clock is not None:
-        now = datetime(2027, 1, 1) + timedelta(seconds=clock)
+        now = datetime.fromtimestamp(clock, UTC)
         system = system.replace("\n\n", f"\n\nCurrent time: {now.isoformat()}\n\n", 1)
     tools = [(f"tool_{n}", _prose(400, f"tool {n}").decode(), _schema()) for n in range(1 if small else TOOLS)]
     turns = [
@@ -75,6 +75,12 @@ def prompt(
         for n in range(messages)
     ]
     return Prompt(system, tools, turns)
+
+
+def short_lines(conversation: int, question: int) -> Prompt:
+    """A megabyte of short lines, which each conversation has its own of, and then a question."""
+    table = "".join(f"{conversation},{row},open\n" for row in range(80_000))[:1_000_000]
+    return Prompt("Answer from the table.", [], [Turn("user", f"{table}\nQuestion {question}?", "")])
 
 
 def _schema() -> dict:

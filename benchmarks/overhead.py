@@ -29,19 +29,7 @@ import cachewrap
 
 TIMED_CALLS, WARM_UPS = 3, 2
 GROUP = 8
-"""Samples are averaged in groups of 32 calls first, or the median would skip the work that is done in batches."""
-
-
-class Clock:
-    """Stands in for `time.time`."""
-
-    skipped = 0.0
-
-    def __call__(self) -> float:
-        return time.time_ns() / 1e9 + self.skipped
-
-
-CLOCK = Clock()
+"""Samples are averaged in groups first, or the median would skip the garbage collector's work."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +42,17 @@ class Scenario:
     """The system prompt tells the time: of the call where the API lets that be cached, else of the conversation."""
     reads_stats: bool = False
     events: int = 0
-    pause: float = 0.0
-    """The seconds by which the clock is put forward before each call, so that no forecast is reused."""
+    lines: bool = False
     one_turn: bool = False
     """Each call is a new question rather than the conversation's next turn."""
 
     def conversation(self, api: Api, number: int) -> Iterator[_prompts.Prompt]:
+        began = time.time()
         for call in range(1 + TIMED_CALLS):
-            clock = number * 60 + call * api.late_system if self.clock else None
+            if self.lines:
+                yield _prompts.short_lines(number, call)
+                continue
+            clock = (time.time() if api.late_system else began) if self.clock else None
             case, messages = (number * 4 + call, 1) if self.one_turn else (number, self.messages - 5 + 2 * call)
             yield _prompts.prompt(case, messages, image=self.image, clock=clock, small=self.small)
 
@@ -73,7 +64,7 @@ SCENARIOS = [
     Scenario("image", image=True),
     Scenario("clock", clock=True),
     Scenario("stats", reads_stats=True),
-    Scenario("sparse", pause=10.0),
+    Scenario("lines", lines=True),
     Scenario("one-turn", one_turn=True),
     Scenario("stream", events=1000),
 ]
@@ -109,7 +100,6 @@ async def measure(
             conversations = {name: scenario.conversation(api, number) for name in contenders}
             for position, wire.reply in enumerate(replies):
                 is_timed = position > 0 and number >= WARM_UPS
-                CLOCK.skipped += scenario.pause
                 for name in random.sample(list(contenders), len(contenders)):
                     call = contenders[name](next(conversations[name]))
                     with profiler if is_timed else nullcontext():
@@ -159,7 +149,6 @@ def main() -> None:
     chosen = [[word for word in axis if word in options.only] or axis for axis in axes]
 
     be_strict()
-    time.time = CLOCK
     profiler = cProfile.Profile() if options.profile else nullcontext()
     if not options.profile:
         heading("CPU time a call", "API", "Client", "Case", "Bare, µs", "Added, µs", "Wrapped", "Control", "Peers")

@@ -19,6 +19,8 @@ from cachewrap._stats.attach import stats
 from cachewrap._store.store import MemoryStore
 
 BURST = 4
+SEPARATOR = 4
+"""The most tokens that a provider may put between two blocks."""
 _THREADS = "message-threads-2026-08-12"
 
 
@@ -117,6 +119,10 @@ def _cut(trial: Trial, system: str) -> None:
     *_, third = (trial.ask(f"{system}\n\nYou are talking to {who}.", question(1)) for who in ("Ada", "Ben", "Cleo"))
     _expect_change(third, "cut ")
     _expect_hit(third)
+    with step(reorder=False):
+        whole = trial.ask(f"{system}\n\nYou are talking to Cleo.", question(1))
+    if abs(added := (third.input_tokens or 0) - (whole.input_tokens or 0)) > SEPARATOR:
+        raise Refuted(f"the cut changed the count of tokens by {added:+}")
 
 
 def _hour(trial: Trial, system: str) -> None:
@@ -149,7 +155,7 @@ _CHECKS = (
     Check("a pre-warm is read by a real call", _prewarm, lambda trial: trial.rules.caches),
     Check("a held burst writes once", _burst, lambda trial: trial.rules.caches),
     Check("a system message after the history is accepted", _late_system, lambda trial: trial.rules.late_system),
-    Check("a text block that was cut is read up to the cut", _cut, _marks),
+    Check("a text that was cut is read up to the cut, and counts the same", _cut, _marks),
     Check("a 1h lifetime is accepted", _hour, lambda trial: _marks(trial) and "1h" in trial.rules.lifetimes),
     Check(
         "a thread continues with block markers", _thread, lambda trial: _marks(trial) and trial.sdk.api == "messages"

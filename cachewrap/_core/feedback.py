@@ -40,7 +40,11 @@ def reconcile(planned: Planned, memory: Memory, usage: Usage, response_id: str |
     if match.situation == Kind.ELSEWHERE:
         half_its_history = (match.end + prompt.reply_start) / 2 / prompt.end
         was_written = max(planned.plan.writes, default=0) > prompt.head_end
-        planned.traffic.route.elsewhere.count(past.time, was_written, usage.read > usage.total * half_its_history)
+        # A second turn says little by missing, since the opening before it may rightly have gone unwritten.
+        weight = 1.0 if prompt.draft.reply_before(prompt.draft.reply.start) else 0.25
+        planned.traffic.route.elsewhere.count(
+            past.time, was_written * weight, usage.read > usage.total * half_its_history
+        )
 
 
 def judge(planned: Planned, usage: Usage, sent: float, now: float, was_held: bool) -> None:

@@ -241,7 +241,7 @@ def test_text_is_shown_only_when_asked_for_and_never_logged(fake, tmp_path):
 
 def test_a_route_that_keeps_losing_money_warns_once_without_its_text(fake):
     client = MESSAGES.client(fake)
-    with pytest.warns(cachewrap.CacheWarning, match="keep losing the cache.*system, line 2 changed") as caught:
+    with pytest.warns(cachewrap.CacheWarning, match="keep losing the cache.*system, line 2 varies") as caught:
         for number in range(40):
             MESSAGES.ask(client, f"{HANDBOOK[:80]}\nYou are serving {'x' * number} today.\n{HANDBOOK}")
     assert len(caught) == 1
@@ -275,10 +275,10 @@ def test_observe_names_a_prefix_that_nothing_marks(fake):
 
 
 @on(MESSAGES, CONVERSE)
-def test_a_change_is_placed_rightly_by_the_call_that_first_cuts_its_text(fake, api):
+def test_a_start_that_is_shared_for_the_first_time_is_no_fault(fake, api):
     client = api.client(fake)
     systems = (f"{HANDBOOK}\n\n{prose(3000, version)}" for version in ("one", "two"))
     _, second = (api.ask(client, system, ["A question."]) for system in systems)
     assert any(change.startswith("cut") for change in second.changes)
-    assert named(second) == ("system_changed", f"{system_place(api)}, line {len(HANDBOOK.splitlines()) + 2}")
-    assert 4900 < second.prompt.stable_end == second.prompt.broke_at < 5100
+    assert named(second) == ("first_use", None)
+    assert 4900 < second.prompt.stable_end < 5100

@@ -83,7 +83,7 @@ def test_history_behind_a_block_that_always_changes_is_not_written(fake, wait, a
             last = api.ask(client, [HANDBOOK, prose(300, ("memories", turn))], history)
             wait(30)
     assert (last.read_tokens, last.write_tokens) == (3000, 0)
-    assert last.miss.reason == "system_changed"
+    assert last.miss.reason == "out_of_order"
     assert "[1]" in last.miss.place
 
 
@@ -261,9 +261,9 @@ def test_a_key_is_short_the_same_in_every_worker_and_yields_to_the_callers(fake)
 
 def test_a_busy_prefix_is_spread_over_keys_and_each_conversation_keeps_its_own(fake, wait):
     client, keys = OLDER.client(fake), {}
-    for turn in range(3):
-        for seed in range(60):
-            OLDER.ask(client, HANDBOOK, chat(3, seed, tokens=60)[turn])
+    for seed in range(150):
+        for turns in chat(3, seed, tokens=60):
+            OLDER.ask(client, HANDBOOK, turns)
             keys.setdefault(seed, set()).add(fake.requests[-1].body["prompt_cache_key"])
             wait(1)
     assert all(len(own) == 1 for own in keys.values())

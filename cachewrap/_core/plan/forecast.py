@@ -42,7 +42,7 @@ UNWRITTEN = 0
 """The lifetime that stands for not writing."""
 _PRIORS = {
     **dict.fromkeys((Kind.OPENING, Kind.CHANGED_HEAD, Kind.RESTARTED, Kind.BODY), UNSURE),
-    **dict.fromkeys((Kind.DROPPED, Kind.STUCK), UNLIKELY),
+    **dict.fromkeys((Kind.DROPPED, Kind.STUCK, Kind.ELSEWHERE), UNLIKELY),
 }
 
 
@@ -92,12 +92,10 @@ class Forecast(NamedTuple):
 
     def _chance(self, label: Label, late: float, elsewhere: float) -> float:
         """That such text is used again, here or by a worker that we do not hear from."""
-        if label.kind == Kind.ELSEWHERE:
-            return elsewhere
         chance = _PRIORS.get(label.kind, LIKELY)
         is_seen = label.kind in (Kind.SEEN_HEAD, Kind.SEEN_TURNS)
         if label.kind in _PRIORS and (any_new := self.traffic.route.rates.get(ANY_NEW)):
-            chance = min(chance, any_new.chance(self.now, late, chance, ROUTE_STRENGTH))
+            chance = min(chance, any_new.chance(self.now, late, chance, ENDPOINT_STRENGTH))
         is_familiar = is_seen and label.rank == FAMILIAR
         strengths = (
             (ENDPOINT_PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH) if is_familiar else (ENDPOINT_STRENGTH, ROUTE_STRENGTH)
@@ -105,6 +103,8 @@ class Forecast(NamedTuple):
         for stats, own, strength in zip(self.traffic, levels(label), strengths, strict=True):
             if rate := stats.rates.get(own):
                 chance = rate.chance(self.now, late, chance, strength)
+        if label.kind == Kind.ELSEWHERE:
+            return max(chance, elsewhere)
         return chance + (1 - chance) * self.traffic.route.elsewhere.share * elsewhere
 
 

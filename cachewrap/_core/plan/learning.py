@@ -8,7 +8,7 @@ from cachewrap._core.plan.constants import RECENT_ENDINGS
 from cachewrap._core.plan.match import PrefixMatch, Sender
 from cachewrap._core.plan.memory import Segment
 from cachewrap._core.plan.rates import ANY_NEW, Kind, Label, ReuseRate
-from cachewrap._core.plan.traffic import Route, Traffic
+from cachewrap._core.plan.traffic import Traffic
 from cachewrap._core.prompt.prompt import WORTH_A_CUT, Prompt
 
 
@@ -28,12 +28,14 @@ def observe(traffic: Traffic, prompt: Prompt, match: PrefixMatch, segments: list
             rate.count_sent(now, stats.memory)
 
 
-def observe_ending(route: Route, prompt: Prompt, match: PrefixMatch) -> None:
+def observe_ending(traffic: Traffic, prompt: Prompt, match: PrefixMatch) -> None:
     """Notes how many of its last lines a text lacks, where it comes back for the first time and only in part."""
     parent, index = match.parent, prompt.count(match.end)
-    if parent and parent.route == route.key and prompt.is_inside(match.end) and match.end >= parent.match + WORTH_A_CUT:
+    if not parent or parent.route != traffic.route.key or match.end < parent.match + WORTH_A_CUT:
+        return
+    for stats in traffic if prompt.is_inside(match.end) else ():
         theirs = parent.outlines[index].lines
-        endings = route.head_endings if match.end < prompt.head_end else route.turn_endings
+        endings = stats.head_endings if match.end < prompt.head_end else stats.turn_endings
         endings[:] = [*endings, len(theirs) - common_length(prompt.outline(index).lines, theirs)][-RECENT_ENDINGS:]
 
 

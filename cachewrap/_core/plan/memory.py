@@ -11,6 +11,7 @@ from cachewrap._core.plan.traffic import TrafficStats
 from cachewrap._core.prompt.lines import Outline
 
 Stats = TypeVar("Stats", bound=TrafficStats)
+INDEX_KEY_BYTES = 100
 
 
 class Entry(NamedTuple):
@@ -79,7 +80,7 @@ class PastRequest:
     @property
     def weight(self) -> int:
         """An estimate of the bytes held."""
-        listed = 100 * (len(self.segments) + len(self.entries) + len(self.other_entries)) + 60 * len(self.index_keys)
+        listed = 100 * (len(self.segments) + len(self.entries) + len(self.other_entries)) + 8 * len(self.index_keys)
         kept = 50 * len(self.outlines) + self.own_bytes
         return 900 + 12 * len(self.keys) + listed + kept + (sum(map(len, self.texts.values())) if self.texts else 0)
 
@@ -130,5 +131,5 @@ class Memory:
         weight = item.weight
         self._free += self._items.pop(key, (None, 0))[1] - weight
         self._items[key] = (item, weight)
-        while self._free < 0:
+        while self._items and self._free < INDEX_KEY_BYTES * len(self.index):
             self.drop(next(iter(self._items)))

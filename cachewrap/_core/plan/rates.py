@@ -135,9 +135,9 @@ class Elsewhere:
     share: float = 0.0
     """Their share of the requests that continue a conversation."""
 
-    def count(self, now: float, written: bool, read: bool) -> None:
+    def count(self, now: float, written: float, read: bool) -> None:
         keep = self._weight(now) * min(1.0, ROUTE_MEMORY / (self.written * self._weight(now) + 1))
-        self.updated, self.written, self.read = now, self.written * keep + (written or read), self.read * keep + read
+        self.updated, self.written, self.read = now, self.written * keep + max(written, read), self.read * keep + read
 
     def chance(self, now: float) -> float:
         """That another worker reads what we write, as we read what they wrote."""

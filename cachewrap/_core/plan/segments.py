@@ -6,7 +6,7 @@ from cachewrap._core.plan.constants import FAMILIAR
 from cachewrap._core.plan.match import PrefixMatch
 from cachewrap._core.plan.memory import Segment
 from cachewrap._core.plan.rates import Kind, Label
-from cachewrap._core.plan.traffic import Route
+from cachewrap._core.plan.traffic import Traffic
 from cachewrap._core.prompt.editor import SYSTEM
 from cachewrap._core.prompt.lines import line_start
 from cachewrap._core.prompt.prompt import WORTH_A_CUT, Prompt
@@ -18,7 +18,7 @@ _SEEN = {
 }
 
 
-def divide(prompt: Prompt, match: PrefixMatch, route: Route, may_cut: bool) -> list[Segment]:
+def divide(prompt: Prompt, match: PrefixMatch, traffic: Traffic, may_cut: bool) -> list[Segment]:
     """Each segment ends where a breakpoint could go. Text that none can set apart joins the next segment."""
     segments: list[Segment] = []
     for past, start, stop in match.senders:
@@ -31,26 +31,23 @@ def divide(prompt: Prompt, match: PrefixMatch, route: Route, may_cut: bool) -> l
                 segments.append(Segment(end, times, label))
                 if end == stop:
                     break
-    labels = _new_labels(prompt, match, route)
+    labels = _new_labels(prompt, match, traffic)
     segments += [Segment(end, 1, labels[end]) for end in sorted(labels) if end > match.end]
     if prompt.rules.caching != "markers":
         return segments
-    ends = (_markable_end(segment.end, prompt, match, may_cut) for segment in segments)
+    ends = (
+        end
+        if end in match.cuts or not prompt.is_inside(end) or (may_cut and prompt.markable_part(end))
+        else prompt.ends[prompt.count(end)]
+        for end, _, _ in segments
+    )
     by_end = {
         end: segment._replace(end=end) for end, segment in reversed(list(zip(ends, segments, strict=True))) if end
     }
     return list(reversed(by_end.values()))
 
 
-def _markable_end(end: int, prompt: Prompt, match: PrefixMatch, may_cut: bool) -> int:
-    if not prompt.is_inside(end) or end in match.cuts:
-        return end
-    # Another worker may have cached the history, and a new cut would lose it.
-    is_free = may_cut and not (match.situation == Kind.ELSEWHERE and end < prompt.reply_start)
-    return end if is_free and prompt.markable_part(end) else prompt.ends[prompt.count(end)]
-
-
-def _new_labels(prompt: Prompt, match: PrefixMatch, route: Route) -> dict[int, Label]:
+def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic) -> dict[int, Label]:
     """By position. Later requests tend to branch off near the end of the head and near the end of the prompt."""
     if match.situation == Kind.APPENDED:
         return {prompt.end: Label(Kind.APPENDED)}
@@ -62,14 +59,18 @@ def _new_labels(prompt: Prompt, match: PrefixMatch, route: Route) -> dict[int, L
     for count in {prompt.firsts[SYSTEM], head - 2, head - 1, head, last - dropped, *ranks}:
         if count <= head and situation != Kind.ELSEWHERE:
             label = (
-                Label(Kind.CHANGED_HEAD, min(head - count, 2)) if match.end or route.calls else Label(Kind.FIRST_HEAD)
+                Label(Kind.CHANGED_HEAD, min(head - count, 2))
+                if match.end or traffic.route.calls
+                else Label(Kind.FIRST_HEAD)
             )
         else:
             kind = Kind.DROPPED if situation == Kind.ADVANCING and last - count < dropped else situation
             size = (prompt.end - match.end).bit_length() // 2 if situation == Kind.OPENING else 0
             label = Label(kind, ranks.get(count, 2), size)
         labels[prompt.ends[max(count, 0)]] = label
-    for endings, start, stop in ((route.head_endings, 0, head), (route.turn_endings, head, last)):
+    # With no fixed text around it, each new document is a new route.
+    stats = traffic.route if traffic.route.calls or prompt.head_end else traffic.endpoint
+    for endings, start, stop in ((stats.head_endings, 0, head), (stats.turn_endings, head, last)):
         index = next((index for index in reversed(prompt.texts) if start <= index < stop), None) if endings else None
         if index is not None and prompt.ends[index + 1] > match.end:
             lines = max(len(prompt.outline(index).lines) - max(endings), 0)

@@ -25,6 +25,9 @@ class TrafficStats:
     rates: dict[Label, ReuseRate] = field(default_factory=dict)
     head_pauses: Pauses = field(default_factory=Pauses)
     turn_pauses: Pauses = field(default_factory=Pauses)
+    head_endings: list[int] = field(default_factory=list)
+    turn_endings: list[int] = field(default_factory=list)
+    """For the latest texts that came back in part, how many last lines did not."""
     failures: dict[Feature, Failures] = field(default_factory=dict)
 
     memory: ClassVar[float]
@@ -67,9 +70,6 @@ class Route(TrafficStats):
     lines: list[int] = field(default_factory=list)
     """Digests of a few lines that all its prompts have had."""
     openings: int = 0
-    head_endings: list[int] = field(default_factory=list)
-    turn_endings: list[int] = field(default_factory=list)
-    """For the latest texts that came back in part, how many last lines did not."""
     last_call: float = 0.0
     calls_a_minute: float = 0.0
     shares_turns: bool = False

@@ -1,0 +1,182 @@
+"""Advice names the real loss, and following it lowers the bill."""
+
+import base64
+import json
+import re
+import sys
+
+import pytest
+from helpers.apis import ALL, BINDING, CHAT, MESSAGES, RESPONSES, Api, on, prose
+from helpers.wire import share_of_uncached
+
+import cachewrap
+from cachewrap.testing import assert_stable_prefix
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*keep losing the cache")
+POLICY = prose(5000, "policy")
+SHAPES = {
+    "retrieved text": (lambda n: (f"{prose(1000, n)}\n\n{POLICY}", [f"Why {n}?"]), "system, line 1", "system, line 21"),
+    "a name": (lambda n: (f"You help {'AB' * n}.\n{POLICY}", [f"Why {n}?"]), "system, line 1", "system, line 2"),
+    "one long line": (lambda n: (f"Help {n}. {POLICY}".replace("\n", " "), ["Why?"]), "system", "system"),
+    "blocks": (lambda n: ([prose(1000, n), POLICY], [f"Why {n}?"]), "system[0], line 1", "system[1], line 1"),
+    "in a turn": (lambda n: (None, [f"Case {n}.\n{POLICY}\nWhy {n}?"]), "messages[0], line 1", "messages[0], line 2"),
+    "in a later turn": (lambda n: (None, [f"Case {n}.", "Go on.", POLICY]), "messages[0]", "messages[2], line 1"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_identical_text_behind_what_varies_is_out_of_order(fake, shape):
+    client, (arguments, varies, same) = MESSAGES.client(fake), SHAPES[shape]
+    *_, last = (MESSAGES.ask(client, *arguments(n)) for n in range(4))
+    assert (last.miss.reason, last.miss.place) == ("out_of_order", varies)
+    assert re.search(rf"follows at {re.escape(same.partition(', ')[0])}", last.miss.detail)
+    assert last.miss.tokens == pytest.approx(5000, rel=0.05)
+
+
+@on(*ALL)
+def test_the_dollars_are_what_moving_the_text_saves(fake, wait, api):
+    def run(arrange):
+        client = api.client(fake, store=cachewrap.MemoryStore())
+        calls = [(api.ask(client, arrange(prose(500, n)), [f"Why {n}?"]), wait(20))[0] for n in range(20)]
+        return sum(call.cost for call in calls), sum(call.miss.cost for call in calls if call.miss)
+
+    before, claimed = run(lambda found: f"{found}\n\n{POLICY}")
+    after, _ = run(lambda found: f"{POLICY}\n\n{found}")
+    assert claimed == pytest.approx(before - after, rel=0.2)
+
+
+def test_a_question_ahead_of_a_document_that_recurs(fake):
+    client = MESSAGES.client(fake)
+    asked = (f"Question {n}?\n\n{prose(4000, n % 5)}" for n in range(15))
+    misses = [MESSAGES.ask(client, "Answer briefly, from the text.", [text]).miss for text in asked]
+    assert {(miss.reason, miss.tokens // 100) for miss in misses[10:]} == {("out_of_order", 40)}
+
+
+@pytest.mark.parametrize("join", [list, "\n\n".join])
+def test_new_text_that_is_already_last_is_no_miss_and_passes_the_guard(fake, join):
+    client = MESSAGES.client(fake)
+    with assert_stable_prefix():
+        calls = [MESSAGES.ask(client, join([POLICY, prose(1000, n)]), [f"Why {n}?"]) for n in range(6)]
+    assert [call.miss for call in calls[2:]] == [None] * 4
+
+
+def test_the_guard_fails_text_that_is_out_of_order(fake):
+    client = MESSAGES.client(fake)
+    with pytest.raises(AssertionError, match="identical text follows"), assert_stable_prefix():
+        [MESSAGES.ask(client, [prose(1000, n), POLICY]) for n in range(3)]
+
+
+def test_the_frame_of_a_table_is_not_taken_for_text_that_could_move(fake):
+    client = MESSAGES.client(fake)
+    tables = (json.dumps([{"id": f"{n}/{row}", "state": "open"} for row in range(300)], indent=1) for n in range(5))
+    *_, last = (MESSAGES.ask(client, POLICY, [table]) for table in tables)
+    assert last.miss is None
+
+
+def test_a_long_line_that_changes_at_its_end_is_told_to_break(fake):
+    client, line = MESSAGES.client(fake), POLICY.replace("\n", " ")
+    *_, last = (MESSAGES.ask(client, f"{line} Help {name}.") for name in "ABC")
+    assert "line break" in last.miss.fix
+    *_, last = (MESSAGES.ask(client, f"{line}\nHelp {name}.") for name in "ABC")
+    assert last.miss is None
+
+
+def test_the_pattern_that_is_offered_works(fake):
+    def last(**options):
+        client = MESSAGES.client(fake, store=cachewrap.MemoryStore(), **options)
+        return [MESSAGES.ask(client, f"Customer (name): {name}\n{POLICY}") for name in ("Ann", "Bob", "Cy")][-1]
+
+    pattern = re.search(r"volatile pattern: (.*)\)$", last(show_text=True).miss.text)[1]
+    assert last(volatile=pattern).read_tokens >= 4990
+
+
+def test_a_cut_that_is_withheld_gives_both_ways_out(fake):
+    def last(system, **options):
+        client = BINDING.client(fake, store=cachewrap.MemoryStore(), **options)
+        return [BINDING.ask(client, system(f"Folder: {name}")) for name in "ABC"][-1]
+
+    miss = last(lambda line: f"{POLICY}\n{line}").miss
+    assert (miss.reason, miss.place) == ("unmarked", f"system, line {len(POLICY.splitlines()) + 1}")
+    assert "replays_thinking=False" in miss.fix
+    assert last(lambda line: [POLICY, line]).miss is None
+    assert last(lambda line: f"{POLICY}\n{line}", replays_thinking=False).miss is None
+
+
+@pytest.mark.parametrize(("api", "way"), [(MESSAGES, "tool_addition"), (RESPONSES, "additional_tools"), (CHAT, "same")])
+def test_a_tool_added_in_a_conversation_is_told_how_to_add_it(fake, api, way):
+    client = api.client(fake)
+    api.ask(client, POLICY, [prose(100)], tools=["a"])
+    assert way in api.ask(client, POLICY, [prose(100), "Done.", "More."], tools=["a", "b"]).miss.fix
+
+
+def test_thinking_that_the_caller_strips_is_not_a_trimmed_history(fake):
+    client = MESSAGES.client(fake)
+    for step in range(1, 4):
+        messages = [{"role": "user", "content": "Go."}]
+        for n in range(step):
+            thought = [{"type": "thinking", "thinking": prose(300, n), "signature": "s"}] * (n == step - 1)
+            reply = {"role": "assistant", "content": [*thought, {"type": "text", "text": prose(50, n)}]}
+            messages += [reply, {"role": "user", "content": prose(2000, n)}]
+        last = MESSAGES.call(client, MESSAGES.request(POLICY) | {"messages": messages})
+    assert (last.miss.reason, last.miss.place) == ("message_changed", "messages[3].content[0]")
+    assert "reasoning" in last.miss.fix
+
+
+def test_an_entry_that_only_longer_ones_have_covered_is_expired_and_not_the_providers_fault(fake, wait):
+    client = MESSAGES.client(fake, ttl="5m")
+    for name in "AAAAB":
+        last = MESSAGES.ask(client, [POLICY, f"You help {name}."], [prose(300, name)])
+        wait(100)
+    assert last.miss is None or last.miss.reason == "expired"
+    assert (last.miss is None) == bool(fake.requests[-1].read_tokens)
+
+
+def test_one_changed_byte_of_a_file_is_a_changed_message(fake):
+    client, pdf = MESSAGES.client(fake), b"%PDF-1.4 " + b"total 100 " * 20_000
+    for data in (pdf, pdf, pdf[:77_777] + b"9" + pdf[77_778:]):
+        source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(data).decode()}
+        content = [{"type": "document", "source": source}, {"type": "text", "text": POLICY}]
+        last = MESSAGES.call(client, MESSAGES.request() | {"messages": [{"role": "user", "content": content}]})
+    assert (last.miss.reason, last.miss.place) == ("message_changed", "messages[0].content[0]")
+
+
+def test_a_changed_beta_header_is_named_if_the_cache_was_lost_with_it(fake):
+    client = MESSAGES.client(fake)
+    client.beta.messages.create(**MESSAGES.request(POLICY), betas=["one"])
+    fake.garble({"input_tokens": 2, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 5000})
+    miss = client.beta.messages.create(**MESSAGES.request(POLICY), betas=["one", "two"]).cache_stats.miss
+    assert (miss.reason, miss.place) == ("setting_changed", "anthropic-beta")
+
+
+def test_a_server_tools_results_are_no_miss(fake):
+    client = MESSAGES.client(fake)
+    MESSAGES.ask(client, POLICY)
+    fake.garble(
+        {"input_tokens": 30_000, "cache_read_input_tokens": 10_000, "server_tool_use": {"web_search_requests": 1}}
+    )
+    assert MESSAGES.ask(client, POLICY).miss is None
+
+
+def test_instructions_that_go_behind_the_input_are_named(fake):
+    api = Api("responses", "openai", "gpt-6.2-sol")
+    client = api.client(fake)
+    *_, last = (api.ask(client, None, [prose(2000)], instructions=POLICY) for _ in range(2))
+    assert (last.miss.reason, last.miss.place) == ("unmarked", "instructions")
+    assert last.miss.tokens == pytest.approx(5000, rel=0.05)
+    [api.ask(client, POLICY, [prose(2000)]) for _ in range(2)]
+    assert share_of_uncached(fake.requests[-1:]) < 0.15
+
+
+def test_where_tools_follow_the_system_prompt_a_change_in_it_is_told_to_leave(fake):
+    api = Api("chat", "openai", "deepseek-v4-flash", "deepseek")
+    client, tools = api.client(fake), [f"tool_{n}" for n in range(40)]
+    api.ask(client, f"{POLICY}\nFolder: a", tools=tools)
+    fake.garble({"prompt_tokens": 9000, "prompt_cache_hit_tokens": 4992, "completion_tokens": 1})
+    miss = api.ask(client, f"{POLICY}\nFolder: b", tools=tools).miss
+    assert (miss.reason, "first user message" in miss.fix) == ("system_changed", True)
+
+
+def test_a_call_is_named_by_the_applications_line(fake):
+    client, request = MESSAGES.client(fake), MESSAGES.request(POLICY)
+    stats, line = client.messages.create(**request).cache_stats, sys._getframe().f_lineno
+    assert stats.site.endswith(f"test_advice.py:{line}")
