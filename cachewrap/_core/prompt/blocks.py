@@ -32,7 +32,7 @@ def encode(part: Any) -> bytes:
 
 
 def _stand_in(value: Any) -> Any:
-    return xxh3(value) if isinstance(value, bytes | bytearray) else repr(value)
+    return f"<bytes {xxh3(value)}>" if isinstance(value, bytes | bytearray) else repr(value)
 
 
 def tools_block(editor: Editor, tools: Sequence[Any]) -> Block:
@@ -53,6 +53,8 @@ def read_part(editor: Editor, part: Any) -> Block:
     if plain is None or "text" in plain:
         return Block(None if plain is None else encode(plain), ttls)
     sizes = [0] * (editor.kind(plain) in editor.media_kinds)
+    if not sizes and len(data := orjson.dumps(plain, _stand_in)) <= MAY_HOLD_A_FILE and b"<bytes " not in data:
+        return Block(data, ttls)
     data = encode(_without_files(plain, sizes))
     return Block(data + bytes(MEDIA_BYTES + sum(sizes) // 100) if sizes else data, ttls, bool(sizes))
 
