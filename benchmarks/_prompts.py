@@ -13,7 +13,7 @@ _CYCLE = ("user", "call", "result", "call", "result", "assistant")
 
 
 @cache
-def _prose(characters: int, seed: object) -> bytes:
+def prose(characters: int, seed: object) -> bytes:
     words = random.Random(str(seed))
     paragraphs = (" ".join(words.choices(_WORDS, k=60)).capitalize() + "." for _ in range(characters // 200 + 1))
     return "\n\n".join(paragraphs)[: characters - 1].encode() + b"."
@@ -60,15 +60,15 @@ def prompt(
 
     A `small` one has a single tool and messages of 40 characters.
     """
-    system = _prose(SYSTEM_CHARACTERS, "system").decode()
+    system = prose(SYSTEM_CHARACTERS, "system").decode()
     if clock is not None:
         now = datetime.fromtimestamp(clock, UTC)
         system = system.replace("\n\n", f"\n\nCurrent time: {now.isoformat()}\n\n", 1)
-    tools = [(f"tool_{n}", _prose(400, f"tool {n}").decode(), _schema()) for n in range(1 if small else TOOLS)]
+    tools = [(f"tool_{n}", prose(400, f"tool {n}").decode(), _schema()) for n in range(1 if small else TOOLS)]
     turns = [
         Turn(
             kind=_CYCLE[n % len(_CYCLE)],
-            text=f"Case {conversation:06}. {_prose((40 if small else MESSAGE_CHARACTERS) - 13, n).decode()}",
+            text=f"Case {conversation:06}. {prose((40 if small else MESSAGE_CHARACTERS) - 13, n).decode()}",
             call_id=f"call_{conversation:06}_{(n + 1) // 2}",
             image=bytes(_image()) if image and n == 0 else None,
         )

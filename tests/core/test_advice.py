@@ -180,3 +180,19 @@ def test_a_call_is_named_by_the_applications_line(fake):
     client, request = MESSAGES.client(fake), MESSAGES.request(POLICY)
     stats, line = client.messages.create(**request).cache_stats, sys._getframe().f_lineno
     assert stats.site.endswith(f"test_advice.py:{line}")
+
+
+def test_another_application_on_the_same_client_is_not_a_change(fake):
+    client = MESSAGES.client(fake)
+    for n in range(3):
+        MESSAGES.ask(client, POLICY, [f"Task {n}."], tools=["a", "b"])
+        summary = MESSAGES.ask(client, None, [prose(4000, n)])
+    assert summary.miss.reason == "first_use"
+
+
+def test_a_closing_message_that_is_not_kept_is_out_of_order_and_no_trimmed_history(fake):
+    client, history = MESSAGES.client(fake), [prose(1500)]
+    for turn in range(4):
+        last = MESSAGES.ask(client, None, [*history[:-1], [history[-1], POLICY]])
+        history += ["Next.", prose(600, turn)]
+    assert (last.miss.reason, round(last.miss.tokens, -2)) == ("out_of_order", 5000)

@@ -36,7 +36,7 @@ class Change:
     def reusable(self) -> int:
         """The bytes that could have been read had nothing come between."""
         shared = self.planned.match.end + sum(run.size for run in self.runs)
-        if self._is_in_tools() or self._is_reordered():  # the changed block could have been read as well
+        if self._is_reordered():  # the changed block could have been read as well
             shared = max(
                 shared, self.prompt.ends[self.block + 1] + sum(r.size for r in self.runs if r.block > self.block)
             )
@@ -108,7 +108,8 @@ class Change:
             if is_reply and following and following.lines == self.ours.lines:
                 fix = "Send earlier replies back whole, with their reasoning."
                 return miss("message_changed", f"the block ahead of {whole} was left out", tokens, whole, fix)
-            if len(earlier.ends) - 1 - earlier_head > prompt.count(prompt.reply_start) - head:
+            is_shorter = len(earlier.ends) - 1 - earlier_head > prompt.count(prompt.reply_start) - head
+            if is_shorter and self.position < prompt.reply_start:
                 return miss("history_trimmed", f"{whole} no longer follows the same history", tokens, whole)
         reason: Reason = "system_changed" if self.in_head else "message_changed"
         if not self.runs:
@@ -132,7 +133,8 @@ class Change:
         first = next(run for run in self.runs if run.size * 4 >= largest.size)
         same = place_of(self.planned, first.block, first.line)
         places = [self.block, self.block - len(prompt.blocks)]
-        is_pattern, route.last_change = not set(places).isdisjoint(route.last_change), places
+        is_pattern = not set(places).isdisjoint(route.last_changes)
+        route.last_changes = [*route.last_changes[-6:], *places]
         if self.in_head and self.earlier is self.planned.match.previous:
             fix = f"Move what varies at {place} to the newest turn, behind the history."
         elif self.in_head or is_pattern:

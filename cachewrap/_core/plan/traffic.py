@@ -74,8 +74,8 @@ class Route(TrafficStats):
     calls_a_minute: float = 0.0
     shares_turns: bool = False
     """More than the head has been seen to come back."""
-    last_change: list[int] = field(default_factory=list)
-    """The block at which a change last cost the cache, counted from each end."""
+    last_changes: list[int] = field(default_factory=list)
+    """The blocks at which the latest changes cost the cache, each counted from both ends."""
     lost_tokens: float = 0
     costly_misses: float = 0
 
