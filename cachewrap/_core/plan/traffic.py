@@ -25,6 +25,9 @@ class TrafficStats:
     rates: dict[Label, ReuseRate] = field(default_factory=dict)
     head_pauses: Pauses = field(default_factory=Pauses)
     turn_pauses: Pauses = field(default_factory=Pauses)
+    head_endings: list[int] = field(default_factory=list)
+    turn_endings: list[int] = field(default_factory=list)
+    """For the latest texts that came back in part, how many last lines did not."""
     failures: dict[Feature, Failures] = field(default_factory=dict)
 
     memory: ClassVar[float]
@@ -67,15 +70,12 @@ class Route(TrafficStats):
     lines: list[int] = field(default_factory=list)
     """Digests of a few lines that all its prompts have had."""
     openings: int = 0
-    head_endings: list[int] = field(default_factory=list)
-    turn_endings: list[int] = field(default_factory=list)
-    """For the latest texts that came back in part, how many last lines did not."""
     last_call: float = 0.0
     calls_a_minute: float = 0.0
     shares_turns: bool = False
     """More than the head has been seen to come back."""
-    last_change: list[int] = field(default_factory=list)
-    """The block at which a change last cost the cache, counted from each end."""
+    last_changes: list[int] = field(default_factory=list)
+    """The blocks at which the latest changes cost the cache, each counted from both ends."""
     lost_tokens: float = 0
     costly_misses: float = 0
 
