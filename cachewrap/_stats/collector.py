@@ -144,7 +144,7 @@ class Record:
         """The fields of `CacheStats` that need a price, as far as one is known."""
         if self.failed:  # or one timeout would leave every sum that holds it without a cost
             return {"cost": 0.0, "saved": 0.0}
-        priced: Json = {"miss": self.miss and replace(self.miss, cost=figures.loss(self.miss.tokens))}
+        priced: Json = {"miss": self.miss and replace(self.miss, cost=figures.loss(self.miss))}
         if (cost := figures.cost) is None:
             return priced
         if self.purpose == "call":

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import isclose
 from typing import NamedTuple
 
+from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
 from cachewrap._stats.prices import Bill, Tariff, write_rate
 
@@ -43,14 +44,17 @@ class Figures(NamedTuple):
         other = self.tariff.bill(would_be)
         return (self.listed.input - other.input) * self._scale if self.listed and other and self.cost else None
 
-    def loss(self, tokens: int) -> float | None:
-        """What was paid above the read price for these tokens, which follow those that were read."""
+    def loss(self, miss: Miss) -> float | None:
+        """What was paid above the read price for the tokens that were lost."""
         usage = self.usage
         if usage.total is None or not (rates := self.tariff.rates(usage.total)):
             return None
         if self.cost == 0:
             return 0.0
-        written = min(tokens, usage.written or 0)
+        # They follow those that were read, unless they are out of order, and so among the last.
+        tokens = miss.tokens
+        unwritten = (usage.total - (usage.read or 0) - (usage.written or 0)) * (miss.reason == "out_of_order")
+        written = min(max(tokens - unwritten, 0), usage.written or 0)
         premium = max(write_rate(usage, rates) - rates["input"], 0)
         return (tokens * (rates["input"] - rates["read"]) + written * premium) * self._scale
 

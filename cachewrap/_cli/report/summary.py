@@ -75,7 +75,7 @@ class Summary:
                 _steady(miss.get("place") or ""),
             )
             self.fixes.add(fix, loss)
-            self.fixes.offer(fix, loss, example)
+            self.fixes.offer(fix, (reason == "out_of_order", *loss), example)
 
     def report(self, top: int | None) -> Data:
         """The figures, with at most `top` rows in each table and the rest of the table summed under `others`."""
