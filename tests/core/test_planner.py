@@ -1,0 +1,67 @@
+"""The planner by itself: no SDK, no provider and no clock."""
+
+import pytest
+from helpers.apis import prose
+
+from cachewrap._base.drivers import SYNC
+from cachewrap._base.rules import Rules
+from cachewrap._core import pipeline
+from cachewrap._core.plan.forecast import UNWRITTEN, _familiar, _one_use, _Terms
+from cachewrap._core.plan.rates import Kind, ReuseRate
+from cachewrap._core.stages import Target
+from cachewrap._dialects.messages import MESSAGES
+from cachewrap._store.store import MemoryStore
+
+TARGET = Target(MESSAGES.editor, Rules(caching="markers", lifetimes={"5m": 1.25, "1h": 2.0}), "model", endpoint=1)
+SYSTEM = prose(2000, "system")
+
+
+@pytest.fixture
+def plan():
+    store = MemoryStore()
+
+    def run(now, *turns):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": turn} for n, turn in enumerate(turns)]
+        return SYNC.run(pipeline.run(TARGET, {"system": SYSTEM, "messages": messages}, now, store))
+
+    return run
+
+
+def test_with_nothing_learned_everything_is_written_for_the_shortest_lifetime(plan):
+    assert plan(0, prose(500)).plan.breakpoints == {8000: 300, 10_000: 300}
+
+
+def test_a_next_turn_reads_the_last_request_until_that_has_expired(plan):
+    turns = [prose(500, n) for n in range(5)]
+    plan(0, *turns[:1])
+    second, third = plan(299, *turns[:3]), plan(600, *turns)
+    assert (second.match.situation, second.plan.read) == (Kind.APPENDED, 10_000)
+    assert (third.match.end, third.plan.read) == (14_000, 0)
+
+
+def test_text_that_never_comes_back_stops_being_written(plan):
+    *_, last = (plan(20 * n, prose(2000, n)).plan for n in range(12))
+    assert (last.read, last.writes) == (8000, {})
+
+
+def test_a_match_ends_at_the_last_line_in_common(plan):
+    document = prose(1000, "document")
+    plan(0, f"{document}\nWho wrote it?")
+    assert plan(1, f"{document}\nWho read it?").plan.cuts == (8000 + len(document) + 1,)
+
+
+@pytest.mark.parametrize("chance", [0.3, 0.6, 0.9])
+def test_the_closed_form_is_where_the_recursion_settles(chance):
+    terms = {300: _Terms(write=1.25, read=0.1, lapse=0.2)}
+    later = _familiar(chance, terms)
+    costs = _one_use(chance, terms, later)
+    assert later == pytest.approx({UNWRITTEN: min(costs.values()), 300: costs[300] - 1.25 + 0.1})
+
+
+def test_text_counts_as_lost_only_by_degrees_and_not_at_all_once_it_returns():
+    rate = ReuseRate(updated=0)
+    rate.count_sent(0, memory=100)
+    assert rate.chance(0, 0, prior=0.5, strength=1) == 0.5
+    assert 0.5 > rate.chance(30, 0, prior=0.5, strength=1) > rate.chance(600, 0, prior=0.5, strength=1) > 0.25
+    rate.count_returned(1, 600, gap=600)
+    assert rate.chance(600, 0, prior=0.5, strength=1) == pytest.approx(0.75)
