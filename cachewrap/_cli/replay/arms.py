@@ -103,5 +103,5 @@ def _line(simulated: Simulated) -> Line:
     }
     if miss:
         detail = f"{miss.detail}: {miss.text!r}" if miss.text else miss.detail
-        line["miss"] = vars(miss) | {"detail": detail, "cost": figures.loss(miss.tokens)}
+        line["miss"] = vars(miss) | {"detail": detail, "cost": figures.loss(miss)}
     return line
