@@ -14,13 +14,13 @@ from tempfile import TemporaryFile
 
 from cachewrap._call.options import checked
 from cachewrap._cli.console import fail, printable
+from cachewrap._cli.progress import progress
 from cachewrap._cli.replay import show, words
 from cachewrap._cli.replay.arms import compare
 from cachewrap._cli.replay.calls import Calls
 from cachewrap._cli.replay.endpoints import Hints
 from cachewrap._cli.replay.files import Unreadable, find
 from cachewrap._cli.replay.formats import SUPPORTED
-from cachewrap._cli.replay.progress import progress
 
 _TOP = 10
 _SLOWEST = 1 / 86_400

@@ -13,9 +13,9 @@ from cachewrap._base.data import Json
 from cachewrap._base.drivers import SYNC
 from cachewrap._base.usage import Usage
 from cachewrap._call.options import Options, checked
+from cachewrap._cli.progress import progress
 from cachewrap._cli.replay.calls import MALFORMED, Call, Calls
 from cachewrap._cli.replay.formats import LeftOut
-from cachewrap._cli.replay.progress import progress
 from cachewrap._core import feedback, pipeline
 from cachewrap._core.stages import Fallback, Planned
 from cachewrap._store.store import MemoryStore

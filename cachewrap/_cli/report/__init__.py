@@ -5,19 +5,19 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from json import dumps
 from pathlib import Path
 
 from cachewrap._cli.console import fail, printable
+from cachewrap._cli.progress import progress
 from cachewrap._cli.report.page import page
 from cachewrap._cli.report.summary import Summary
 from cachewrap._stats import log
 
 _TOP = 10
-_BAR = 30
 
 
 def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top: int | None = None) -> int:
@@ -46,32 +46,11 @@ def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top
 def _summarize(logs: Sequence[str]) -> Summary:
     summary = Summary()
     paths = dict.fromkeys(logs)  # Overlapping globs name a file twice.
-    with _progress(sum(map(os.path.getsize, paths))) as advance, _no_collections():
+    with progress("Reading", sum(map(os.path.getsize, paths))) as advance, _no_collections():
         for path in paths:
             for record in log.read(path, advance):
                 summary.add(record)
     return summary
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal's stderr. It is drawn without rich, which `--json` and `--html` do not require."""
-    done = 0
-
-    def draw(text: str) -> None:
-        if total and sys.stderr.isatty():
-            print(f"\r{text:{_BAR + 16}}\r", end="", file=sys.stderr, flush=True)
-
-    def advance(size: int) -> None:
-        nonlocal done
-        done += size
-        share = done / max(done, total)
-        draw(f"Reading [{'#' * int(share * _BAR):{_BAR}}] {share:.0%}")
-
-    try:
-        yield advance
-    finally:
-        draw("")
 
 
 @contextmanager

@@ -146,7 +146,8 @@ def notes(report: Data) -> Iterator[str]:
             yield f"There are over {MAX_GROUPS:,} {table}: some of a row's calls may be counted under others."
     if report["skipped_lines"]:
         yield f"Skipped {count(report['skipped_lines'], 'line')}: cut off or not a call."
-    yield "Costs are as billed where a response says, and otherwise at list prices. Savings are against no caching."
+    costs = "simulated, and for input only" if "arms" in report else "as billed where a response says, and otherwise"
+    yield f"Costs are {costs} at list prices. Savings are against no caching."
 
 
 def _columns(report: Data) -> dict[str, str]:
