@@ -1,5 +1,7 @@
 """What follows from a response's counters, which are the truth: beliefs corrected, and a warning if money leaks."""
 
+from dataclasses import replace
+
 from cachewrap._base.guard import warn_once
 from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
@@ -12,6 +14,8 @@ from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN
 from cachewrap._core.stages import Planned
 
 COSTLY_MISSES, COSTLY_TOKENS = 10, 100_000
+STEP = 128
+"""An automatic cache serves part of a text only in steps. These are OpenAI's, in tokens; others publish none."""
 
 
 def reconcile(planned: Planned, memory: Memory, usage: Usage, response_id: str | None) -> None:
@@ -74,17 +78,30 @@ def judge(planned: Planned, usage: Usage, sent: float, now: float, was_held: boo
 
 def estimate(shadow: Planned, as_sent: Planned, actual: Usage) -> Usage:
     """The counters that the shadow's plan should have given, in the measure of those that were reported."""
-    plan, rules, total = shadow.plan, shadow.prompt.rules, actual.total or 0
-    scale = total / as_sent.prompt.end
-    if rules.caching != "markers":  # a best-effort cache: only what the layout adds is ours to claim
-        gained = (plan.read - as_sent.plan.read) * scale
-        return Usage.gross(total, min(max((actual.read or 0) + round(gained), 0), total), None, actual.output)
+    total = actual.total or 0
+    would_be, as_is = (expected_usage(one, total / as_sent.prompt.end, total) for one in (shadow, as_sent))
+    if would_be.written is None:  # a best-effort cache: only what the layout adds is ours to claim
+        gained = (would_be.read or 0) - (as_is.read or 0)
+        would_be = replace(would_be, read=min(max((actual.read or 0) + gained, 0), total))
+    return replace(would_be, output=actual.output)
+
+
+def expected_usage(planned: Planned, scale: float, total: int) -> Usage:
+    """The counters that a cache which follows its rules gives for a plan. `scale` is in tokens a byte."""
+    plan, rules = planned.plan, planned.prompt.rules
+
+    def tokens(position: int) -> int:
+        """The planner gives a prefix near the minimum the benefit of the doubt. The provider does not."""
+        return min(round(position * scale), total) if position * scale >= rules.minimum else 0
+
+    done = read = tokens(plan.read)
+    if rules.caching != "markers":
+        return Usage.gross(total, read - read % STEP * planned.prompt.is_inside(plan.read), None, None)
     by_ttl: dict[str, int] = {}
-    done = read = min(round(plan.read * scale), total)
     for position, lifetime in plan.writes.items():
-        ttl, upto = rules.ttl(lifetime), min(round(position * scale), total)
-        by_ttl[ttl], done = by_ttl.get(ttl, 0) + upto - done, upto
-    return Usage.gross(total, read, done - read, actual.output, by_ttl)
+        if upto := tokens(position):
+            by_ttl[rules.ttl(lifetime)], done = by_ttl.get(rules.ttl(lifetime), 0) + upto - done, upto
+    return Usage.gross(total, read, done - read, None, by_ttl)
 
 
 def warn_of_losses(route: Route, model: str, miss: Miss | None, usage: Usage) -> None:

@@ -314,3 +314,43 @@ def test_a_head_just_under_the_minimum_is_not_taken_for_a_gateway_that_never_rea
     for seed in range(12):
         MESSAGES.ask(client, prose(500), chat(1, seed)[0])
     assert MESSAGES.ask(client, prose(500), chat(2, 11)[1]).read_tokens == 900
+
+
+def test_a_history_behind_deferred_tools_is_read(fake):
+    client = MESSAGES.client(fake)
+    for turns in chat(3):
+        request = MESSAGES.request(HANDBOOK, turns, tools=["a", "b"])
+        request["tools"][-1]["defer_loading"] = True
+        last = MESSAGES.call(client, request)
+    assert last.read_tokens == fake.requests[-2].input_tokens
+
+
+def test_a_pdf_on_converse_is_read_under_another_question(fake):
+    client = CONVERSE.client(fake)
+    for question in ("Who wrote it?", "Who read it?"):
+        document = {"document": {"name": "a", "format": "pdf", "source": {"bytes": b"%PDF" + bytes(50_000)}}}
+        messages = [{"role": "user", "content": [document, {"text": question}]}]
+        last = CONVERSE.call(client, CONVERSE.request(HANDBOOK) | {"messages": messages})
+    assert last.read_tokens >= 4000
+
+
+@pytest.mark.parametrize(
+    "api",
+    [
+        Api("responses", "openai", "anthropic/claude-sonnet-4.6", "openrouter"),
+        Api("chat", "openai", "anthropic/claude-sonnet-4.6", "vercel"),
+    ],
+    ids=lambda api: api.provider,
+)
+def test_claude_is_cached_through_other_gateways(fake, api):
+    client = api.client(fake)
+    *_, last = (api.ask(client, HANDBOOK, turns) for turns in chat(3))
+    assert last.read_tokens == fake.requests[-2].input_tokens
+
+
+def test_a_busy_prompt_that_shares_only_its_head_keeps_one_routing_key(fake, wait):
+    client = OLDER.client(fake)
+    for seed in range(150):
+        OLDER.ask(client, HANDBOOK, [prose(60, seed)])
+        wait(0.5)
+    assert len({request.body["prompt_cache_key"] for request in fake.requests}) == 1

@@ -5,7 +5,7 @@ As sent, the planner adds nothing, and so records only what the caller's and the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,8 +20,6 @@ from cachewrap._core import feedback, pipeline
 from cachewrap._core.stages import Fallback, Planned
 from cachewrap._store.store import MemoryStore
 
-STEP = 128
-"""An automatic cache serves part of a text only in steps. These are OpenAI's, in tokens; others publish none."""
 UNSEEN_TOKENS = 2000
 """The most that a provider is taken to add to a prompt by itself."""
 STORE_BYTES = 64_000_000
@@ -120,15 +118,6 @@ def _missing(call: Call, planned: Planned) -> LeftOut | None:
 
 def _answer(call: Call, planned: Planned, size: Size, store: MemoryStore) -> Usage:
     """The counters that the provider would have given, which the planner then learns from as it does from real ones."""
-    plan, scale = planned.plan, size.tokens / size.bytes
-    # The planner gives a prefix near the minimum the benefit of the doubt. The provider does not.
-    least = planned.prompt.rules.minimum / scale
-    writes = {position: lifetime for position, lifetime in plan.writes.items() if position >= least}
-    served = planned._replace(plan=plan._replace(read=plan.read if plan.read >= least else 0, writes=writes))
-    tokens = min(round(planned.prompt.end * scale), size.tokens)  # text that was moved to the end lies beyond these
-    read = round(served.plan.read * scale)  # this one counts only for a cache that needs no breakpoints
-    read -= read % STEP if planned.prompt.is_inside(served.plan.read) else 0
-    usage = feedback.estimate(served, served, Usage(tokens, read))
-    usage = replace(usage, total=size.tokens)
+    usage = feedback.expected_usage(planned, size.tokens / size.bytes, size.tokens)
     feedback.reconcile(planned, store.memory, usage, call.response_id)
     return usage

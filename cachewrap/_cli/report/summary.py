@@ -24,7 +24,6 @@ _EXPLAINED = ("reason", "place", "detail", "fix")
 _SEEN_AT = (*LABELS, "site")
 _MAPPED = ("prompt", "detail", "model", "step")
 _FIXES = 3
-_NOTHING_TO_FIX = {"first_use", "provider_miss", "unknown"}
 _SAME_FIX = {"system_changed": "out_of_order", "message_changed": "out_of_order"}  # the first time, it is a change
 _DRIFTING = re.compile(r", lines? [\d-]+|(?<!system)(?<!instruction)\[\d+\](\.\w+\[\d+\])*")
 _YEAR_5000 = 9.6e10
@@ -68,7 +67,8 @@ class Summary:
         example = (*map(miss.get, _EXPLAINED), *map(record.get, _SEEN_AT))
         self.causes.add(cause, loss)
         self.causes.offer(cause, loss, example)
-        if reason not in _NOTHING_TO_FIX and (miss["tokens"] if cost is None else cost) > 0:
+        has_fix = reason not in ("first_use", "provider_miss", "unknown") and not miss["fix"].startswith("Nothing")
+        if has_fix and (miss["tokens"] if cost is None else cost) > 0:
             fix = (
                 record.get("site") or record.get("route"),
                 _SAME_FIX.get(reason, reason),

@@ -85,7 +85,7 @@ class Change:
         if not self.in_head or not (one := next(moved, None)):
             return None
         if self.earlier.turn.moved != layout.moved or one in layout.late:
-            fix = "cachewrap has seen that and now moves it, so later calls will hit."
+            fix = "Nothing is needed: cachewrap has seen that and now moves it, so later calls will hit."
         elif planned.match.situation == Kind.STUCK and planned.given.target.reorder != "anywhere":
             fix = 'Here it can only go to the end of the system prompt; reorder="anywhere" lets it follow the history.'
         else:
