@@ -33,6 +33,8 @@ def reconcile(planned: Planned, memory: Memory, usage: Usage, response_id: str |
     endpoint.has_hit |= bool(usage.read)
     if not usage.total or given.previous_id:
         return
+    if not usage.passes:
+        past.cached = usage.total if usage.written is None else (usage.read or 0) + usage.written
     estimate = prompt.end / BYTES_PER_TOKEN
     if estimate >= 500 and not (prompt.has_media or usage.passes or prompt.rules.late_instructions):
         scale = min(max(usage.total / estimate, 0.4), 3.0)

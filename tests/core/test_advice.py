@@ -196,3 +196,11 @@ def test_a_closing_message_that_is_not_kept_is_out_of_order_and_no_trimmed_histo
         last = MESSAGES.ask(client, None, [*history[:-1], [history[-1], POLICY]])
         history += ["Next.", prose(600, turn)]
     assert (last.miss.reason, round(last.miss.tokens, -2)) == ("out_of_order", 5000)
+
+
+@on(*ALL)
+def test_text_with_many_bytes_a_token_is_not_taken_for_a_miss(fake, api):
+    client, system = api.client(fake), "東京の倉庫から荷物を送ります。\n" * 1500
+    first = api.ask(client, system, [prose(3000, 1)])
+    calls = [api.ask(client, system, turns) for turns in ([prose(3000, 1), "Yes.", prose(3000, 2)], [prose(9000)])]
+    assert (first.miss.reason, [call.miss for call in calls]) == ("first_use", [None, None])

@@ -138,7 +138,7 @@ class Change:
         if self.in_head and self.earlier is self.planned.match.previous:
             fix = f"Move what varies at {place} to the newest turn, behind the history."
         elif self.in_head or is_pattern:
-            fix = f"Put the text at {same}, which stays the same, ahead of what varies at {place}."
+            fix = f"Move what varies at {place} behind the identical text, which starts at {same}."
         else:
             fix = ""
         if fix and self._may_be_declared():

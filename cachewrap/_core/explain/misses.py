@@ -64,6 +64,8 @@ class _Explainer:
         if untouched and rules.caches and usage.total < rules.minimum:
             return miss("below_minimum", f"{usage.total:,} tokens is under this model's minimum of {rules.minimum:,}")
 
+        if self.read and self._has_read_its_entry(sent):
+            self.read = round(self.planned.plan.read * self.per_byte)
         if match.situation != Kind.APPENDED and (found := self._changed()):
             return found
         if tokens := self._lost(match.end):
@@ -87,6 +89,16 @@ class _Explainer:
         tokens = position * self.per_byte
         lost = tokens - self.read
         return lost if tokens >= self.rules.minimum and lost >= max(NOTICEABLE, tokens / 20) else 0
+
+    def _has_read_its_entry(self, sent: float) -> bool:
+        """Bytes are a poor measure of tokens, so a read is taken to be the one expected unless something shows not."""
+        position = self.planned.plan.read
+        if self.read >= position * self.per_byte or self.rules.late_tools:
+            return False
+        writer = self.match.last_sender(position)
+        if writer.cached and writer.entries and writer.entries[-1].position == position:
+            return self.read >= writer.cached * 0.9
+        return self._unread(0, sent).reason == "provider_miss"
 
     def _changed(self) -> Miss | None:
         """The change from an earlier request that cost most."""

@@ -73,6 +73,8 @@ class PastRequest:
 
     # These stay in this process.
     response_id: str | None = None
+    cached: int = 0
+    """The tokens up to its last entry, by the provider's count."""
     betas: str | None = None
     upstream: str | None = None
     texts: dict[int, bytes] | None = None
