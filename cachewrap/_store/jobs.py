@@ -35,27 +35,31 @@ class Jobs:
         """Made on first use, since gevent may patch queues and threads only after a fork."""
         return ThreadPoolExecutor(THREADS, "cachewrap-store")
 
-    def start(self, job: Callable[[], R], weight: int = 0) -> "Job[R]":
-        """`weight` is the bytes that the job keeps alive. It is dropped if the queue has no room for them."""
-        now, retry_at, future = time.monotonic(), self._retry_at, None
+    def start(self, job: Callable[[], R], weight: int = 0, otherwise: R | None = None) -> "Job[R]":
+        """`weight` is the bytes that the job keeps alive. It is dropped if the queue has no room for them.
+
+        `otherwise` is its result if it fails or is late.
+        """
+        now, retry_at = time.monotonic(), self._retry_at
+        future: Future[R | None] | None = None
         if (retry_at is None or now >= retry_at) and sum(self._queued.copy().values()) < self._max_bytes:
             if retry_at is not None:
                 self._retry_at = now + RETRY_AFTER
             self._queued[job] = weight + 1000
             try:
-                future = self._pool.submit(self._attempt, job)
+                future = self._pool.submit(self._attempt, job, otherwise)
                 future.add_done_callback(lambda _: self._queued.pop(job, None))
             except RuntimeError:  # the interpreter is exiting, or no thread is to be had
                 del self._queued[job]
-        return Job(self, future if retry_at is None else None)
+        return Job(self, future if retry_at is None else None, otherwise)
 
-    def _attempt(self, job: Callable[[], R]) -> R | None:
+    def _attempt(self, job: Callable[[], R], otherwise: R | None) -> R | None:
         began = time.monotonic()
         try:
             result = job()
         except Exception as error:
             self.fail(type(error).__name__)  # its message may hold the address
-            return None
+            return otherwise
         self.answered = time.monotonic()
         if self.answered - began <= SLOW_SECONDS:
             self._slow, self._retry_at = 0, None
@@ -73,13 +77,14 @@ class Jobs:
 class Job(Generic[R]):
     """Runs whether or not anyone asks for its result. With no arguments, it is one that had nothing to do."""
 
-    def __init__(self, jobs: Jobs | None = None, future: Future[R | None] | None = None) -> None:
-        self._jobs, self._future = jobs, future
+    def __init__(
+        self, jobs: Jobs | None = None, future: Future[R | None] | None = None, otherwise: R | None = None
+    ) -> None:
+        self._jobs, self._future, self._otherwise = jobs, future, otherwise
 
     async def result(self, driver: Driver) -> R | None:
-        """None if it failed or is late."""
         if not (future := self._future) or not driver.can_wait:
-            return None
+            return self._otherwise
         asked, done = time.monotonic(), Signal()
         future.add_done_callback(lambda _: done.fire())
         await driver.wait(TIMEOUT, done)
@@ -88,4 +93,4 @@ class Job(Generic[R]):
         future.cancel()
         if self._jobs and self._jobs.answered < asked:  # otherwise the server is well, and a burst has filled the queue
             self._jobs.fail("no answer in time")
-        return None
+        return self._otherwise

@@ -8,6 +8,7 @@ Whatever else is found in a key counts as nothing, and is overwritten. Hence MGE
 another type.
 """
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,12 +16,13 @@ from typing import Any
 
 from cachewrap._core.plan.memory import PastRequest
 from cachewrap._core.plan.traffic import Endpoint, Route, Traffic
-from cachewrap._store import jobs
 from cachewrap._store.jobs import Job, Jobs
 from cachewrap._store.packing import pack, unpack
+from cachewrap._store.redis_server import Server
 from cachewrap._store.store import ClaimState, MemoryStore
 
-PREFIX = "cachewrap:2:"
+PREFIX = "cachewrap:{2}:"
+"""In a cluster the braces put every key in one slot, as a script with several keys needs."""
 REQUEST_SECONDS, STATS_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
 MEMORY_BYTES, QUEUE_BYTES = 9_000_000, 3_000_000
 """Together, the size of a `MemoryStore`."""
@@ -45,8 +47,8 @@ redis.call('SET', KEYS[3], ARGV[3], 'EX', ARGV[6])
 redis.call('DEL', KEYS[4])
 for i = 5, #KEYS do redis.call('SET', KEYS[i], ARGV[4], 'EX', ARGV[6]) end
 """
-# KEYS: prefixes, the longest first. ARGV: who asks, for how many ms. Returns a state and the index it applies to.
-# Nobody waits for a prefix whose last two leaders have just failed.
+# KEYS: prefixes, the longest first. ARGV: who asks, for how many ms. Returns a state and the index it applies to,
+# and for `wait` the ms that the claim has left. Nobody waits for a prefix whose last two leaders have just failed.
 _CLAIM = """
 local state, index = 'go', 0
 for i, key in ipairs(KEYS) do
@@ -57,7 +59,7 @@ for i, key in ipairs(KEYS) do
   if owner and owner ~= ARGV[1] then
     redis.call('SADD', waiting, ARGV[1])
     redis.call('PEXPIRE', waiting, 1000)
-    return {'wait', i - 1}
+    return {'wait', i - 1, redis.call('PTTL', key)}
   end
   redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
   if redis.call('SREM', waiting, ARGV[1]) == 1 and state == 'go' then
@@ -85,32 +87,24 @@ end
 
 
 class RedisStore(MemoryStore):
-    """Each method is one round trip, made in the background."""
+    """Each method does its work in the background."""
 
     def __init__(self, url: str) -> None:
-        try:
-            import redis
-            from redis.backoff import NoBackoff
-            from redis.retry import Retry
-        except ImportError:
-            raise ImportError("A Redis store needs redis-py: install cachewrap's [redis] extra.") from None
+        self._server = Server(url)
         super().__init__(MEMORY_BYTES)
         self._jobs = Jobs(QUEUE_BYTES)
-        self._client: Any = redis.Redis.from_url(
-            url.replace("valkey", "redis", 1) if url.startswith("valkey") else url,
-            socket_timeout=jobs.TIMEOUT,
-            socket_connect_timeout=jobs.TIMEOUT,
-            retry=Retry(NoBackoff(), 0),
-        )
+        self._elsewhere: dict[int, float] = {}
+        """The prefixes last heard to be claimed by another process, and when each claim lapses."""
 
     def after_fork(self) -> None:
         super().after_fork()
-        self._jobs = Jobs(QUEUE_BYTES)  # redis-py renews its own connections
+        self._server.forget()
+        self._jobs = Jobs(QUEUE_BYTES)
 
     def fetch(self, endpoint: int, route: int, keys: Sequence[int]) -> Job[None]:
         def job() -> None:
             names = [*_names("stats", (endpoint, route)), *_names("at", keys)]
-            found = _run(self._client, _FETCH, names, f"{PREFIX}request:")
+            found = _run(self._server, _FETCH, names, f"{PREFIX}request:")
             both = (unpack(Endpoint, found[0]), unpack(Route, found[1]))
             requests = [past for value in found[2:] if (past := unpack(PastRequest, value))]
             with self.lock:
@@ -129,29 +123,35 @@ class RedisStore(MemoryStore):
                 keys = _names("stats", [stats.key for stats in traffic]) + _names("request", (past.name, superseded))
                 keys += _names("at", past.index_keys)
             seconds = max([REQUEST_SECONDS, *(entry.lifetime for entry in past.entries)])
-            together = self._client.pipeline(transaction=False)
-            _run(together, _SAVE, keys, *values, f"{past.name:x}", STATS_SECONDS, seconds)
+            _run(self._server, _SAVE, keys, *values, f"{past.name:x}", STATS_SECONDS, seconds)
             if claimed:
-                _run(together, _RELEASE, _names("hold", claimed), past.name, READY_MS)
-            together.execute()
+                _run(self._server, _RELEASE, _names("hold", claimed), past.name, READY_MS)
 
         return self._jobs.start(job, past.weight)
 
     def claim(self, keys: Sequence[int], owner: int, seconds: float) -> Job[tuple[ClaimState, int]]:
+        """If Redis fails, a claim that was heard of stands until it lapses, since its entry is still on its way."""
+
         def job() -> tuple[ClaimState, int]:
-            state, index = _run(self._client, _CLAIM, _names("hold", keys), owner, _ms(seconds))
+            state, index, *left = _run(self._server, _CLAIM, _names("hold", keys), owner, _ms(seconds))
+            with self.lock:
+                now = time.monotonic()
+                standing = {key: end for key, end in self._elsewhere.items() if end > now and key not in keys}
+                self._elsewhere = standing | ({keys[index]: now + left[0] / 1000} if left else {})
             return state.decode(), index
 
-        return self._jobs.start(job)
+        heard = (index for index, key in enumerate(keys) if self._elsewhere.get(key, 0) > time.monotonic())
+        index = next(heard, None)
+        return self._jobs.start(job, otherwise=None if index is None else ("wait", index))
 
     def reserve(self, key: int, seconds: float) -> Job[bool]:
         return self._jobs.start(
-            lambda: bool(_run(self._client, _RESERVE, _names("hold", [key]), _ms(seconds), WARMED_MS))
+            lambda: bool(_run(self._server, _RESERVE, _names("hold", [key]), _ms(seconds), WARMED_MS))
         )
 
     def release(self, keys: Sequence[int], owner: int, written: bool) -> Job[None]:
         names = _names("hold", keys)
-        return self._jobs.start(lambda: _run(self._client, _RELEASE, names, owner, READY_MS if written else 0))
+        return self._jobs.start(lambda: _run(self._server, _RELEASE, names, owner, READY_MS if written else 0))
 
 
 @cache
@@ -160,8 +160,8 @@ def store_at(url: str) -> RedisStore:
     return RedisStore(url)
 
 
-def _run(client: Any, script: str, keys: list[str], *args: Any) -> Any:
-    return client.eval(script, len(keys), *keys, *args)
+def _run(server: Server, script: str, keys: list[str], *args: Any) -> Any:
+    return server.client().eval(script, len(keys), *keys, *args)
 
 
 def _names(kind: str, keys: Sequence[int]) -> list[str]:

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -33,16 +33,20 @@ fake, caller = bursts.fake, bursts.caller
 FORK = multiprocessing.get_context("fork")
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class Server:
-    def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+    def __init__(self, folder, *settings):
+        self.port, self.settings = free_port(), settings
         self.folder, self.url = folder, f"redis://127.0.0.1:{self.port}"
         self.db = redis.Redis.from_url(self.url, retry=None)
         self.start()
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self.settings]
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
         until(self._answers)
 
@@ -230,14 +234,92 @@ def test_killing_the_leaders_process_loses_no_other_call(fake, server, workers):
     assert (len(fake.requests), len(fake.writers)) == (25, 1)
 
 
-def test_killing_redis_in_mid_burst_loses_no_call(fake, server, workers):
+def burst_through_an_outage(fake, holder, stores, caller, kill):
+    """Kills a server while three workers wait for a fourth's claim, which `holder` has. Then lets that claim lapse."""
     with paused(fake.first_tokens):
-        processes = [workers(range(first, 32, 4)) for first in range(4)]
-        server.waiting(3)
-        server.kill()
-        fake.arrived(4)
+        calls = []
+        for first, store in enumerate(stores):
+            calls += caller(MESSAGES, store=store).burst(range(first, 16, 4), stream=True)
+            fake.arrived(1)
+        holder.waiting(3)
+        until(lambda: all(store._elsewhere for store in stores[1:]))
+        kill()
+        until(lambda: holder.process.returncode is None or all(store._jobs._retry_at for store in stores[1:]))
+        stays(lambda: len(fake.requests) == 1)
+    if holder.process.returncode is not None:
+        calls[0].result(PATIENCE)
+        for store in stores:
+            store._elsewhere = dict.fromkeys(store._elsewhere, time.monotonic())
+    results(calls)
+    assert (len(fake.requests), len(fake.writers)) == (16, 1)
+
+
+def test_killing_redis_in_mid_burst_loses_no_call_and_makes_one_write(fake, server, caller):
+    with pytest.warns(cachewrap.CacheWarning, match="Redis store failed"):
+        burst_through_an_outage(fake, server, [server.new_worker() for _ in range(4)], caller, server.kill)
+
+
+@pytest.fixture
+def cluster(server, tmp_path):
+    """Three masters: the one that has our slot, and then the others."""
+    nodes, buses = [], []
+    try:
+        for number in range(3):
+            buses.append(bus := free_port())
+            settings = f"--cluster-enabled yes --cluster-port {bus} --cluster-config-file {number}.conf"
+            nodes.append(node := Server(tmp_path, *settings.split()))
+            node.db.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
+            node.db.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+            for other, other_bus in zip(nodes[:-1], buses, strict=False):
+                node.db.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, other_bus)
+        until(lambda: all("state:ok" in str(node.db.execute_command("CLUSTER", "INFO")) for node in nodes))
+        holder = nodes[0].db.execute_command("CLUSTER", "KEYSLOT", _redis.PREFIX) * 3 // 16384
+        yield nodes[holder:] + nodes[:holder]
+    finally:
+        for node in nodes:
+            node.kill()
+
+
+def test_workers_share_a_cluster_through_any_of_its_nodes(fake, cluster, caller):
+    caller(MESSAGES, store=cluster[1].url).ask(0)
+    assert caller(MESSAGES, store=cluster[2].url + "/0").ask(1).prompt.stable_end >= 4900
+    fake.requests.clear()
+
+    def work(first):
+        client = Caller(fake, MESSAGES, store=cluster[first % 3].url)
+        results(client.burst(range(first, 32, 4), stream=True, system=prose(5000, "cold")))
+
+    with paused(fake.first_tokens):
+        processes = [FORK.Process(target=work, args=[first], daemon=True) for first in range(4)]
+        for process in processes:
+            process.start()
+        cluster[0].waiting(3)
     assert exit_codes(processes) == [0] * 4
-    assert (len(fake.requests), len(fake.writers)) == (32, 4)
+    assert (len(fake.requests), len(fake.writers)) == (32, 1)
+
+
+@pytest.mark.parametrize("killed", range(3), ids=["with_our_keys", "in_the_url", "neither"])
+def test_killing_a_clusters_node_in_mid_burst_loses_no_call_and_makes_one_write(fake, cluster, caller, killed):
+    stores = [cluster[1].new_worker() for _ in range(4)]
+    with nullcontext() if killed else pytest.warns(cachewrap.CacheWarning, match="Redis store failed"):
+        burst_through_an_outage(fake, cluster[0], stores, caller, cluster[killed].kill)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "decode_responses=true",
+        "encoding=utf-16&decode_responses=True&protocol=3",
+        "socket_timeout=0.000001&max_connections=1&retry_on_timeout=true&health_check_interval=1",
+        "pool_timeout=5&CLIENT_CLASS=myapp.Client",
+    ],
+)
+def test_a_urls_options_for_the_applications_own_client_are_left_out(server, caller, query):
+    server.db.config_set("requirepass", "p&ss")
+    server.url += f"?{query}&db=3&password=p%26ss"
+    results(caller(MESSAGES, store=server.new_worker()).burst(range(4), stream=True))
+    assert caller(MESSAGES, store=server.new_worker()).ask(5).prompt.stable_end >= 4900
+    assert list(server.db.info("keyspace")) == ["db3"]
 
 
 @on(*ALL)
