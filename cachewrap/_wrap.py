@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from cachewrap._base.guard import warn_once
@@ -14,11 +15,23 @@ from cachewrap._stats.prices import price_list
 
 Client = TypeVar("Client")
 P = ParamSpec("P")
-_ADAPTERS = {"anthropic.": "anthropic", "openai.": "openai", "google.genai.": "gemini", "botocore.": "bedrock"}
+_ADAPTERS = {
+    "anthropic.": "anthropic",
+    "openai.": "openai",
+    "google.genai.": "gemini",
+    "botocore.": "bedrock",
+    "litellm.": "litellm",
+}
+
+
+def _modules_of(client: Any) -> list[str]:
+    if isinstance(client, ModuleType):
+        return [client.__name__ + "."]
+    return [base.__module__ + "." for base in client.__class__.__mro__]
 
 
 def adapter_for(client: Any) -> Adapter:
-    modules = [base.__module__ + "." for base in getattr(client.__class__, "__mro__", ())]
+    modules = _modules_of(client)
     for package, name in _ADAPTERS.items():
         if any(module.startswith(package) for module in modules):
             adapter: Adapter = import_module(f"{__package__}._sdks.{name}").ADAPTER
@@ -28,10 +41,12 @@ def adapter_for(client: Any) -> Adapter:
         fix = f"Pass an instance: wrap({client.__name__}())."
     elif modules[0].startswith("aiobotocore."):
         fix = "Wrap the client that `async with session.create_client('bedrock-runtime')` gives."
+    elif modules[0].startswith("litellm."):
+        fix = "Pass the module, which covers every Router too: wrap(litellm)."
     else:
         fix = (
-            "Pass a client of the anthropic, openai or google-genai SDK, or boto3.client('bedrock-runtime'). "
-            "With a framework, wrap the SDK client that it uses."
+            "Pass a client of the anthropic, openai or google-genai SDK, boto3.client('bedrock-runtime') or litellm. "
+            "With a framework, call cachewrap.instrument() before it makes its clients."
         )
     raise TypeError(f"cachewrap does not know {client.__class__.__module__}.{client.__class__.__qualname__}. {fix}")
 
@@ -52,17 +67,28 @@ def wrap(client: Client, **options: Any) -> Client:
     The client is changed in place and returned; copies made afterwards are wrapped too. Wrapping it again replaces
     its options, which docs/reference.md lists. An unknown client or a bad option raises here, never during a call.
     """
-    settings = Options(**checked(options))
+    wrap_with(client, Options(**checked(options)))
+    return client
+
+
+def wrap_with(client: Any, settings: Options) -> None:
     table()
     price_list()  # or some call, or the first to read a cost, would stall while the price list loads
     try:
         adapter_for(client).cover(client, settings)
     except (SdkChanged, ImportError, AttributeError) as error:
-        sdk = client.__class__.__module__.replace("google.genai", "google-genai").partition(".")[0]
+        sdk = _modules_of(client)[0].replace("google.genai", "google-genai").partition(".")[0]
         warn_once(
             (sdk, "adapter"), f"this version of {sdk} is not supported ({error}), so the client was left unwrapped."
         )
-    return client
+
+
+def options_of(client: Any) -> Options | None:
+    """None unless the client is wrapped."""
+    with suppress(ImportError, AttributeError):  # an unsupported version
+        if patch := adapter_for(client).patch_of(client):
+            return patch.options
+    return None
 
 
 def unwrap(client: Client) -> Client:

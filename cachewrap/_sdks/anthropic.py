@@ -22,6 +22,7 @@ from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_u
 from cachewrap._sdks.stainless import Stainless, StainlessAdapter
 from cachewrap._stats.attach import link
 
+_METHOD = "_request" if hasattr(SyncAPIClient, "_request") else "request"  # as it was before middleware
 _RESULTS = Guard("a batch's result could not be read, so it has no stats")
 _CLOUDS = {
     "AnthropicAWS": "anthropic",
@@ -43,7 +44,7 @@ class Messages(Stainless):
     sdk = anthropic
     helpers = "anthropic.lib.streaming"
     aliased = ("headers",)  # the SDK has copied the rest
-    method = "_request"
+    method = _METHOD
     dialect = MESSAGES
     maker_priced = True
 
@@ -94,7 +95,7 @@ _POSTS = {"/v1/messages": Messages, "/v1/messages/batches": Batch}
 
 
 class Anthropic(StainlessAdapter):
-    method = "_request"
+    method = _METHOD
     sync_client, async_client = SyncAPIClient, AsyncAPIClient
     responses = (
         *(anthropic.BaseModel, anthropic.Stream, anthropic.AsyncStream),

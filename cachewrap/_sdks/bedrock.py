@@ -13,7 +13,8 @@ from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._dialects.converse import CONVERSE
 from cachewrap._dialects.messages import MESSAGES
 from cachewrap._sdks.adapter import PLACEHOLDER, Adapter, warming_up
-from cachewrap._sdks.bedrock_operations import OPERATIONS, encoded, is_own_request, parsed
+from cachewrap._sdks.bedrock_operations import OPERATIONS, is_own_request
+from cachewrap._sdks.bodies import encoded, parsed
 from cachewrap._sdks.patch import Method, Patch
 from cachewrap._stats.attach import add_property
 

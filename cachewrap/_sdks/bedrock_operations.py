@@ -1,12 +1,10 @@
 """Converse and InvokeModel, plain and streamed: how each is sent, and where its counters are."""
 
-import json
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache
-from math import isfinite
 from typing import Any
 from weakref import ref
 
@@ -24,6 +22,7 @@ from cachewrap._call.stream import StreamObserver, end_on_close
 from cachewrap._dialects.choice import invoke_dialect
 from cachewrap._dialects.converse import CONVERSE, OPAQUE
 from cachewrap._sdks.adapter import address
+from cachewrap._sdks.bodies import encoded, parsed
 from cachewrap._sdks.patch import Method
 from cachewrap._stats.attach import anchor, link, link_response
 from cachewrap._stats.collector import Record
@@ -173,28 +172,6 @@ class Invoke(Operation):
 @lru_cache(4)
 def _takes_ttl(service: Any) -> bool:
     return "ttl" in service.shape_for("CachePointBlock").members
-
-
-def parsed(body: Any) -> Any:
-    if hasattr(body, "read"):
-        file, start = body, body.tell()
-        file.seek(start)  # raises for a stream that could not be read again
-        body = file.read()
-        file.seek(start)
-    return json.loads(body, parse_float=_finite, parse_constant=_finite)  # unlike orjson it keeps every integer exact
-
-
-def _finite(text: str) -> float:
-    if not isfinite(number := float(text)):
-        raise ValueError("this number would be written back as null")
-    return number
-
-
-def encoded(body: Json) -> bytes:
-    try:
-        return orjson.dumps(body)
-    except TypeError:  # a huge integer or half a surrogate pair
-        return json.dumps(body).encode()
 
 
 def _watch_body(outcome: Outcome, body: Any, length: str | None) -> None:

@@ -186,7 +186,8 @@ class Gemini(Adapter):
                 is_async = self.is_async(side)
                 patch.around(side.models, "generate_content", partial(generate, is_async, False))
                 patch.around(side.models, "generate_content_stream", partial(generate, is_async, True))
-                _cover_interactions(side, patch, is_async)
+                if hasattr(side, "_interactions"):  # not in 1.x, whose Interactions are an earlier API
+                    _cover_interactions(side, patch, is_async)
 
     async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
         if request.keys() <= {"model", "contents", "config"}:

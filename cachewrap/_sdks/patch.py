@@ -1,4 +1,4 @@
-"""Puts methods on one client, never on its class, and takes them off again."""
+"""Puts methods on one client, and takes them off again. Only a library with no client has its classes patched."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,12 +49,16 @@ class Patch:
     def around(self, owner: Any, name: str, wrapper: Method, takes: tuple[str, ...] = ()) -> None:
         """Replaces a method with `wrapper(original, *args, **kwargs)`, if it has the parameters named."""
         kind, method, own = owner.__class__, getattr(owner, name, None), vars(owner).get(name)
+        if isinstance(owner, type):
+            kind, own = owner, method
         if method is None or (takes and not _takes(getattr(kind, name, method), takes)):
             raise SdkChanged(f"{kind.__name__}.{name} has changed")
 
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Looked up each time, so that instrumentation added to the class later still runs.
             original = own or getattr(kind, name).__get__(owner, kind)
+            if isinstance(owner, type):
+                original, args = original.__get__(args[0]), args[1:]
             return wrapper(original, *args, **kwargs) if self.active else original(*args, **kwargs)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 import pytest
-from cachewrap.common import QUESTIONS, SYSTEM, cached_and_counted, own_caching, recipe, streaming
 from pydantic import BaseModel
+
+from .common import QUESTIONS, SYSTEM, cached_and_counted, own_caching, recipe, streaming
 
 vendors = pytest.mark.parametrize("vendor", ["Anthropic", "OpenAI"])
 

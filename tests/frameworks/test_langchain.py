@@ -1,10 +1,11 @@
 import asyncio
 
 import pytest
-from cachewrap.common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 from langchain.agents import create_agent
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
+
+from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 MIDDLEWARE = {"Anthropic": AnthropicPromptCachingMiddleware, "Bedrock": BedrockPromptCachingMiddleware}
 either_way = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])

@@ -2,7 +2,8 @@ import asyncio
 
 import agents
 import pytest
-from cachewrap.common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
+
+from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 CACHING = {"prompt_cache_key": "support", "prompt_cache_options": {"mode": "implicit", "ttl": "30m"}}
 

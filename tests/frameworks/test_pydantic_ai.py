@@ -1,11 +1,12 @@
 import asyncio
 
 import pytest
-from cachewrap.common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 from pydantic_ai import Agent
 from pydantic_ai.models.openai import OpenAIChatModel
 
 import cachewrap
+
+from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 
 def run_agent(fake, model, own_caching, stream):

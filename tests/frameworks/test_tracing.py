@@ -1,12 +1,13 @@
 import anthropic
 import pytest
-from cachewrap.common import QUESTIONS, SYSTEM, cached_and_counted, recipe
 from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import cachewrap
+
+from .common import QUESTIONS, SYSTEM, cached_and_counted, recipe
 
 
 def built_in_before(provider):

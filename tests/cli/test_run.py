@@ -1,0 +1,217 @@
+"""`cachewrap run` reaches every Python in a command, and otherwise stays out of its way."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+from helpers.apis import prose
+from helpers.bursts import PATIENCE
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these tests use POSIX signals and servers")
+RUN, PYTHON = [sys.executable, "-m", "cachewrap", "run"], sys.executable
+APP = f"""
+import anthropic
+
+client = anthropic.Anthropic()
+
+def ask(number=0, opening=""):
+    messages = [{{"role": "user", "content": f"Question {{number}}?"}}]
+    system = opening + {prose(5000)!r}
+    return client.messages.create(model="claude-sonnet-4-6", max_tokens=9, system=system, messages=messages).id
+
+def test_asking():
+    ask(1), ask(2)
+
+def wsgi(environ, start):
+    start("200 OK", [])
+    return [ask().encode()]
+
+async def asgi(scope, receive, send):
+    await send({{"type": "http.response.start", "status": 200}})
+    await send({{"type": "http.response.body", "body": ask().encode()}})
+
+if __name__ == "__main__":
+    test_asking()
+"""
+
+
+@pytest.fixture
+def start(fake, tmp_path):
+    """Starts `cachewrap run` beside app.py, in a session of its own, and so with no terminal."""
+    (tmp_path / "app.py").write_text(APP)
+    started = []
+
+    def start(*arguments, env=(), **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options = pipes | {"cwd": tmp_path, "text": True, "start_new_session": True} | options
+        started.append(subprocess.Popen([*RUN, *arguments], env=os.environ | fake.environment | dict(env), **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def finish(process, given=None):
+    output, errors = process.communicate(given, timeout=6 * PATIENCE)
+    return process.returncode, output, errors
+
+
+def pool(method):
+    return f"""if True:
+        import app, multiprocessing
+        with multiprocessing.get_context({method!r}).Pool(1, maxtasksperchild=1) as pool:
+            pool.apply(app.ask, [1]), pool.apply(app.ask, [2])
+    """
+
+
+COMMANDS = {
+    "script": [PYTHON, "app.py"],
+    "module": [PYTHON, "-m", "app"],
+    "shell": ["sh", "-c", f"'{PYTHON}' app.py; true"],
+    "pytest": [PYTHON, "-m", "pytest", "-q", "app.py"],
+    "fork": [PYTHON, "-c", pool("fork")],
+    "spawn": [PYTHON, "-c", pool("spawn")],
+    "own wrap": [PYTHON, "-c", "import app, cachewrap; cachewrap.wrap(app.client, log='own'); app.test_asking()"],
+    "own instrument": [PYTHON, "-c", "import cachewrap; cachewrap.instrument(ttl='5m'); import app; app.test_asking()"],
+}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_programs_calls_are_cached_and_summed_up(fake, start, name):
+    status, _, errors = finish(start("--", *COMMANDS[name]))
+    assert (status, [request.read_tokens for request in fake.requests]) == (0, [0, 5000]), errors
+    assert errors.startswith("cachewrap: 2 calls, hit rate 50.0%, cost $0.02")
+    assert ", saved $0.0" in errors
+
+
+@pytest.mark.parametrize("server", ["uvicorn", "gunicorn"])
+def test_a_servers_workers_are_reached_and_it_stops_on_sigterm(fake, start, server):
+    pytest.importorskip(server)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        fd, url = listener.fileno(), f"http://127.0.0.1:{listener.getsockname()[1]}"
+        arguments = {
+            "uvicorn": f"app:asgi --fd {fd} --lifespan off --timeout-worker-healthcheck 99",
+            "gunicorn": f"app:wsgi --bind fd://{fd} --preload",
+        }
+        command = [PYTHON, "-m", server, "--workers", "2", *arguments[server].split()]
+        process = start("--", *command, pass_fds=[fd], env={"HOME": ".", "XDG_RUNTIME_DIR": "."})
+        for _ in range(3):
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=6 * PATIENCE).read()
+    process.terminate()
+    status, _, errors = finish(process)
+    assert (status, "cachewrap: 3 calls" in errors) == (0, True), errors
+    assert all(request.read_tokens >= 5000 for request in fake.requests[1:])
+
+
+def test_observing_changes_no_request_and_says_what_could_be_saved(fake, start):
+    program = "import app, cachewrap; cachewrap.wrap(app.client, mode='on'); app.test_asking()"
+    _, _, errors = finish(start("--mode", "observe", "--", PYTHON, "-c", program))
+    assert [type(request.body["system"]) for request in fake.requests] == [str, str]
+    assert "hit rate 0.0%" in errors and "could save $0.0" in errors
+
+
+def test_the_summary_gives_the_first_fix(start):
+    program = "import app; [app.ask(opening=f'Ticket {number}\\n') for number in range(3)]"
+    _, _, errors = finish(start("--", PYTHON, "-c", program))
+    assert "First fix: system, line 1" in errors and "volatile=" in errors
+
+
+def test_a_log_keeps_every_run_and_the_summary_is_of_the_last(start, tmp_path):
+    for _ in range(2):
+        _, _, errors = finish(start("--log", "calls.jsonl", "--", "sh", "-c", f"cd /; '{PYTHON}' '{tmp_path}/app.py'"))
+    assert errors.startswith("cachewrap: 2 calls")
+    assert len((tmp_path / "calls.jsonl").read_text().splitlines()) == 4
+
+
+def test_arguments_streams_and_status_pass_through(start):
+    program = "import json, sys; print(json.dumps([sys.argv[1:], input()])); print('own', file=sys.stderr); exit(7)"
+    arguments = ["--log", "a b", "--", "", "-h", "$HOME"]
+    status, output, errors = finish(start("--", PYTHON, "-c", program, *arguments), "typed\n")
+    assert (status, json.loads(output)) == (7, [arguments, "typed"])
+    assert errors.startswith("own\ncachewrap: saw no call to a model. The likely reasons:\n")
+
+
+WAITING = """if True:
+    import os, signal, sys, time
+    for name in sys.argv[1:]:
+        signal.signal(getattr(signal, name), lambda number, _: os.write(1, b"%d\\n" % number))
+    signal.signal(signal.SIGUSR2, lambda *_: sys.exit(3))
+    os.write(1, b"ready\\n")
+    while True:
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
+def test_a_signal_reaches_the_program(start, name):
+    process = start("--", PYTHON, "-c", WAITING, name)
+    process.stdout.readline()
+    process.send_signal(number := getattr(signal, name))
+    assert int(process.stdout.readline()) == number
+    process.send_signal(signal.SIGUSR2)
+    assert finish(process)[:2] == (3, "")
+
+
+def test_ctrl_c_reaches_the_program_once(start):
+    import fcntl
+    import termios
+
+    keyboard, terminal = os.openpty()
+    attach = {"stdin": terminal, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+    process = start("--", PYTHON, "-c", WAITING, "SIGINT", **attach)
+    process.stdout.readline()
+    process.send_signal(signal.SIGSTOP)  # so that a second one could not merge with the first
+    os.write(keyboard, b"\x03")
+    assert int(process.stdout.readline()) == signal.SIGINT
+    process.send_signal(signal.SIGCONT)
+    process.send_signal(signal.SIGUSR2)
+    assert finish(process)[:2] == (3, "")
+    os.close(keyboard), os.close(terminal)
+
+
+@pytest.mark.parametrize("name", ["TERM", "KILL", "INT"])
+def test_it_dies_of_the_signal_that_the_program_died_of(start, name):
+    program = f"import os, signal as s; s.signal(s.SIGINT, s.SIG_DFL); os.kill(os.getpid(), s.SIG{name})"
+    status, _, errors = finish(start("--", PYTHON, "-c", program))
+    assert (status, "saw no call" in errors) == (-getattr(signal, f"SIG{name}"), True)
+
+
+def test_the_users_own_sitecustomize_runs_and_the_path_is_theirs(fake, start, tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "sitecustomize.py").write_text("MINE = 1")
+    command = [PYTHON, "-c", "import app, sitecustomize, sys; app.ask(); print(sitecustomize.MINE, sys.path)"]
+    env = {"PYTHONPATH": str(tmp_path / "own")}
+    bare = subprocess.check_output(command, cwd=tmp_path, env=os.environ | fake.environment | env, text=True)
+    _, output, errors = finish(start("--", *command, env=env))
+    assert output == bare and output.startswith("1 ")
+    assert errors.startswith("cachewrap: 1 call,")
+
+
+def test_a_python_without_cachewrap_runs_as_it_would(start, tmp_path):
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
+    status, output, errors = finish(start("--", "other/bin/python", "-c", "print('hello')"))
+    assert (status, output) == (0, "hello\n")
+    assert errors.startswith("cachewrap: saw no call") and "cannot import cachewrap" in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("--", 2, "give the command to run"),
+        ("-- ./missing", 127, "./missing: No such file"),
+        ("-- ./app.py", 126, "./app.py: Permission denied"),
+        ("--mode watch -- touch ran", 2, "observe"),
+        ("--log missing/calls -- touch ran", 1, "Give --log a file that can be written"),
+        ("--log app.py -- touch ran", 1, "not a call log"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(start, tmp_path, arguments, status, message):
+    ended, _, errors = finish(start(*arguments.split()))
+    assert (ended, message in errors, (tmp_path / "ran").exists()) == (status, True, False), errors

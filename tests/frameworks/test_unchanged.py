@@ -1,0 +1,59 @@
+"""Programs that know nothing of cachewrap, under `cachewrap run`."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from .common import ANSWER, QUESTIONS, SYSTEM, SYSTEM_TOKENS
+
+PROGRAMS = Path(__file__).with_name("programs")
+QUIET = dict.fromkeys(
+    ("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_VERSION_CHECK", "OTEL_SDK_DISABLED", "HF_HUB_OFFLINE"), "true"
+)
+crewai = pytest.mark.skipif(not find_spec("crewai"), reason="CrewAI pins old SDKs, so it has an environment of its own")
+
+
+@pytest.mark.parametrize(
+    ("program", "model", "api"),
+    [
+        ("litellm", "anthropic/claude-sonnet-4-6", "messages"),
+        ("llama_index", "claude-opus-5", "messages"),
+        ("strands", "us.anthropic.claude-sonnet-4-6", "converse"),
+        ("smolagents", "anthropic/claude-sonnet-4-6", "messages"),
+        ("adk", "gemini-3.8-flash", "gemini"),
+        ("adk", "anthropic/claude-sonnet-4-6", "messages"),
+        ("langgraph", "anthropic:claude-sonnet-4-6", "messages"),
+        pytest.param("crewai", "anthropic/claude-sonnet-4-6", "messages", marks=crewai),
+        pytest.param("crewai", "gemini/gemini-3.8-flash", "gemini", marks=crewai),
+    ],
+)
+def test_a_program_reads_its_prefix_and_counts_each_call_once(fake, tmp_path, program, model, api):
+    questions, log = [*QUESTIONS, "Where is my refund?"], tmp_path / "calls.jsonl"
+    answer = {"tool": "final_answer", "arguments": {"answer": ANSWER}} if program == "smolagents" else {"text": ANSWER}
+    fake.reply(**answer, times=None)
+    command = [sys.executable, PROGRAMS / f"with_{program}.py", model, SYSTEM, *questions]
+    ended = subprocess.run(
+        [sys.executable, "-m", "cachewrap", "run", "--log", log, "--", *command],
+        env=os.environ | QUIET | {"PYTHONPATH": str(PROGRAMS / "offline"), "HOME": str(tmp_path)},
+        cwd=tmp_path,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert (ended.returncode, ended.stdout.count(ANSWER)) == (0, 3), ended.stderr
+    assert "Stray request" not in ended.stderr and "CacheWarning" not in ended.stderr
+    assert "cachewrap: 3 calls, hit rate" in ended.stderr
+
+    assert [(request.api, request.status) for request in fake.requests] == [(api, 200)] * 3
+    assert min(request.read_tokens for request in fake.requests[1:]) > 0.9 * SYSTEM_TOKENS
+    calls = list(map(json.loads, log.read_text().splitlines()))
+    assert [(call["input_tokens"], call.get("read_tokens", 0), call["partial"]) for call in calls] == [
+        (request.input_tokens, request.read_tokens, False) for request in fake.requests
+    ]
+    assert all(call["route"] for call in calls), "a request was not planned"
