@@ -124,7 +124,8 @@ class _Instrumentation:
             Guard("a client could not be wrapped, so it was left as it is").report(error)
 
     def _still_ours(self) -> list[Any]:
-        if not (clients := [client for held in self._clients.valuerefs() if (client := held()) is not None]):
+        clients = [client for held in self._clients.valuerefs() if (client := held()) is not None]
+        if not (clients and self._settings):
             return []
         from cachewrap._wrap import options_of
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -120,7 +121,7 @@ def test_observing_changes_no_request_and_says_what_could_be_saved(fake, start):
 def test_the_summary_gives_the_first_fix(start):
     program = "import app; [app.ask(opening=f'Ticket {number}\\n') for number in range(3)]"
     _, _, errors = finish(start("--", PYTHON, "-c", program))
-    assert "First fix: system, line 1" in errors and "volatile=" in errors
+    assert re.search(r"First fix \(\$0\.0\d+\): .* at system, line 1\. \w+", errors), errors
 
 
 def test_a_log_keeps_every_run_and_the_summary_is_of_the_last(start, tmp_path):
@@ -209,6 +210,7 @@ def test_a_python_without_cachewrap_runs_as_it_would(start, tmp_path):
         ("-- ./app.py", 126, "./app.py: Permission denied"),
         ("--mode watch -- touch ran", 2, "observe"),
         ("--log missing/calls -- touch ran", 1, "Give --log a file that can be written"),
+        ("--log . -- touch ran", 1, "must be a plain file"),
         ("--log app.py -- touch ran", 1, "not a call log"),
     ],
 )

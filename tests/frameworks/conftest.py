@@ -3,6 +3,8 @@ import socket
 
 import pytest
 
+import cachewrap
+
 _SETTINGS = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
 # Or LiteLLM fetches these, the first as it is imported.
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
@@ -39,4 +41,5 @@ def only_the_fake_provider(fake, monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
     yield
+    cachewrap.uninstrument()
     assert strays == []

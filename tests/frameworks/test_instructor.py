@@ -1,13 +1,24 @@
+import anthropic
+import instructor
+import openai
 import pytest
 from pydantic import BaseModel
 
-from .common import QUESTIONS, SYSTEM, cached_and_counted, own_caching, recipe, streaming
+import cachewrap
+
+from .common import QUESTIONS, SYSTEM, cached_and_counted, own_caching, streaming
 
 vendors = pytest.mark.parametrize("vendor", ["Anthropic", "OpenAI"])
 
 
 class Parcel(BaseModel):
     weight: int
+
+
+def client_of(vendor):
+    if vendor == "OpenAI":
+        return instructor.from_openai(cachewrap.wrap(openai.OpenAI()), model="gpt-5.1")
+    return instructor.from_anthropic(cachewrap.wrap(anthropic.Anthropic()), model="claude-opus-5", max_tokens=1024)
 
 
 def request(vendor, question, own_caching):
@@ -23,7 +34,7 @@ def request(vendor, question, own_caching):
 @own_caching
 @streaming
 def test_extraction(fake, vendor, own_caching, stream):
-    client = recipe(f"instructor with {vendor}")["client"]
+    client = client_of(vendor)
     fake.reply(tool="Parcel", arguments={"weight": 3}, times=None)
     with cached_and_counted(fake, len(QUESTIONS), stream):
         for question in QUESTIONS:
@@ -35,7 +46,7 @@ def test_extraction(fake, vendor, own_caching, stream):
 @vendors
 @own_caching
 def test_each_attempt_is_counted_and_the_completion_has_the_last_ones_stats(fake, vendor, own_caching):
-    client = recipe(f"instructor with {vendor}")["client"]
+    client = client_of(vendor)
     fake.reply(tool="Parcel", arguments={"weight": "heavy"}, times=2)
     fake.reply(tool="Parcel", arguments={"weight": 3})
     with cached_and_counted(fake, 3, stream=False):

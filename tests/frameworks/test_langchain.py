@@ -2,13 +2,25 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
 
 from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 MIDDLEWARE = {"Anthropic": AnthropicPromptCachingMiddleware, "Bedrock": BedrockPromptCachingMiddleware}
+MODELS = {
+    "Anthropic": "anthropic:claude-sonnet-5-5",
+    "Bedrock": "bedrock_converse:us.anthropic.claude-sonnet-4-6",
+    "OpenAI": "openai:gpt-6.1-sol",
+    "Gemini": "google_genai:gemini-3.8-flash",
+}
 either_way = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+
+
+def model_of(vendor):
+    recipe("Frameworks")
+    return init_chat_model(MODELS[vendor], max_tokens=4096)
 
 
 def run_agent(fake, model, stream, is_async, middleware=()):
@@ -31,7 +43,7 @@ def run_agent(fake, model, stream, is_async, middleware=()):
 @streaming
 @either_way
 def test_claude(fake, vendor, own_caching, stream, is_async):
-    model = recipe(f"LangChain with {vendor}")["model"]
+    model = model_of(vendor)
     run_agent(fake, model, stream, is_async, [MIDDLEWARE[vendor]()] * own_caching)
 
 
@@ -40,7 +52,7 @@ def test_claude(fake, vendor, own_caching, stream, is_async):
 @streaming
 @either_way
 def test_openai(fake, api, own_caching, stream, is_async):
-    model = recipe("LangChain with OpenAI")["model"]
+    model = model_of("OpenAI")
     model.use_responses_api = api == "responses"
     if own_caching:  # all that its middleware does, which it does only for OpenAI's own host
         model.model_kwargs["prompt_cache_key"] = "support"
@@ -52,9 +64,9 @@ def test_openai(fake, api, own_caching, stream, is_async):
 @streaming
 @either_way
 def test_gemini(fake, stream, is_async):
-    run_agent(fake, recipe("LangChain with Gemini")["model"], stream, is_async)
+    run_agent(fake, model_of("Gemini"), stream, is_async)
 
 
 def test_a_step_gives_the_stats(fake, capsys):
-    recipe("Stats", model=recipe("LangChain with Anthropic")["model"])
+    recipe("Stats", model=model_of("Anthropic"))
     assert f"read 0 of {fake.requests[0].input_tokens} tokens" in capsys.readouterr().out

@@ -3,7 +3,9 @@ import asyncio
 import agents
 import pytest
 
-from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
+import cachewrap
+
+from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, streaming, tool_loops
 
 CACHING = {"prompt_cache_key": "support", "prompt_cache_options": {"mode": "implicit", "ttl": "30m"}}
 
@@ -14,7 +16,7 @@ CACHING = {"prompt_cache_key": "support", "prompt_cache_options": {"mode": "impl
 def test_tool_loop(fake, api, own_caching, stream):
     agents.set_trace_processors([])
     agents.set_default_openai_api(api)
-    recipe("OpenAI Agents SDK")
+    cachewrap.instrument(reorder="anywhere")
     agent = agents.Agent(
         name="Support",
         model="gpt-6.1-sol",

@@ -6,7 +6,14 @@ from pydantic_ai.models.openai import OpenAIChatModel
 
 import cachewrap
 
-from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
+from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, streaming, tool_loops
+
+MODELS = {
+    "anthropic:claude-sonnet-5-5": {},
+    "openai-responses:gpt-6.1-sol": {"reorder": "anywhere"},
+    "bedrock:us.anthropic.claude-sonnet-4-6": {},
+    "google:gemini-3.8-flash": {},
+}
 
 
 def run_agent(fake, model, own_caching, stream):
@@ -26,11 +33,12 @@ def run_agent(fake, model, own_caching, stream):
         assert asyncio.run(ask_all()) == [ANSWER] * len(QUESTIONS)
 
 
-@pytest.mark.parametrize("vendor", ["Anthropic", "OpenAI", "Bedrock", "Gemini"])
+@pytest.mark.parametrize("model", MODELS)
 @own_caching
 @streaming
-def test_tool_loop(fake, vendor, own_caching, stream):
-    run_agent(fake, recipe(f"pydantic-ai with {vendor}")["model"], own_caching, stream)
+def test_tool_loop(fake, model, own_caching, stream):
+    cachewrap.instrument(**MODELS[model])
+    run_agent(fake, model, own_caching, stream)
 
 
 @own_caching

@@ -114,8 +114,9 @@ def test_an_explicit_wrap_wins_for_its_client_and_its_copies(fake):
 def test_a_client_that_was_unwrapped_stays_so(fake):
     cachewrap.instrument()
     client = cachewrap.unwrap(fake.client("anthropic"))
-    cachewrap.instrument(mode="observe")
-    assert mode_of(client) is None
+    for options in ({"mode": "observe"}, {}, {}):
+        cachewrap.instrument(**options)
+        assert mode_of(client) is None
 
 
 def test_subclasses_and_the_clouds_clients_are_wrapped(fake):

@@ -259,25 +259,49 @@ def test_killing_redis_in_mid_burst_loses_no_call_and_makes_one_write(fake, serv
         burst_through_an_outage(fake, server, [server.new_worker() for _ in range(4)], caller, server.kill)
 
 
+class Node(Server):
+    def __init__(self, folder, others):
+        self.bus = free_port()
+        settings = f"--cluster-enabled yes --cluster-port {self.bus} --cluster-config-file {self.bus}.conf"
+        super().__init__(folder, *settings.split(), "--repl-diskless-sync-delay", "0")
+        self.tell("SET-CONFIG-EPOCH", len(others) + 1)
+        for other in others:
+            self.tell("MEET", "127.0.0.1", other.port, other.bus)
+
+    def tell(self, *command):
+        return self.db.execute_command("CLUSTER", *command)
+
+
 @pytest.fixture
 def cluster(server, tmp_path):
-    """Three masters: the one that has our slot, and then the others."""
-    nodes, buses = [], []
+    """Three masters: the one that has our slot, and then the others. Nodes that a test adds are killed with them."""
+    nodes = []
     try:
         for number in range(3):
-            buses.append(bus := free_port())
-            settings = f"--cluster-enabled yes --cluster-port {bus} --cluster-config-file {number}.conf"
-            nodes.append(node := Server(tmp_path, *settings.split()))
-            node.db.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
-            node.db.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
-            for other, other_bus in zip(nodes[:-1], buses, strict=False):
-                node.db.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, other_bus)
-        until(lambda: all("state:ok" in str(node.db.execute_command("CLUSTER", "INFO")) for node in nodes))
-        holder = nodes[0].db.execute_command("CLUSTER", "KEYSLOT", _redis.PREFIX) * 3 // 16384
-        yield nodes[holder:] + nodes[:holder]
+            nodes.append(node := Node(tmp_path, nodes))
+            node.tell("ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
+        until(lambda: all("state:ok" in str(node.tell("INFO")) for node in nodes))
+        nodes.insert(0, nodes.pop(nodes[0].tell("KEYSLOT", _redis.PREFIX) * 3 // 16384))
+        yield nodes
     finally:
         for node in nodes:
             node.kill()
+
+
+def test_sharing_resumes_on_the_replica_that_takes_over(cluster, caller, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "RETRY_AFTER", 0)
+    cluster.append(replica := Node(tmp_path, cluster))
+    until(lambda: all(cluster[0].tell("MYID") in node.tell("NODES") for node in cluster))
+    until(lambda: all(replica.tell("MYID") in node.tell("NODES") for node in cluster))
+    replica.tell("REPLICATE", cluster[0].tell("MYID"))
+    client = caller(MESSAGES, store=cluster[0].url)
+    client.ask(0)
+    until(lambda: replica.keys("request:*"))
+    cluster[0].kill()
+    with warns_once("Redis store failed"):
+        client.ask(1)
+        replica.tell("FAILOVER", "TAKEOVER")
+        until(lambda: client.ask(2) and "cmdstat_eval" in replica.db.info("commandstats"))
 
 
 def test_workers_share_a_cluster_through_any_of_its_nodes(fake, cluster, caller):

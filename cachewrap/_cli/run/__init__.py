@@ -37,6 +37,8 @@ def run(program: list[str], *, log: str | None = None, mode: str | None = None) 
 
 def _lines_in(log: str) -> int:
     """How many earlier runs have left. Raises if the file cannot be written, or is something other than a call log."""
+    if os.path.exists(log) and not os.path.isfile(log):
+        raise ValueError(f"{log}: the log must be a plain file, since the summary is read from it")
     with open(log, "ab") as file:
         if not os.fstat(file.fileno()).st_size:
             return 0

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from cachewrap._cli.console import printable
 from cachewrap._cli.report.summary import Data, Summary
-from cachewrap._cli.report.words import count, figure, notes
+from cachewrap._cli.report.words import count, figure, fixes, notes
 from cachewrap._stats.log import read
 
 NO_CALLS = """saw no call to a model. The likely reasons:
@@ -22,7 +21,7 @@ def summary(log: str, earlier: int) -> str:
     sums = Summary()
     for record in islice(read(log), earlier, None) if os.path.isfile(log) else ():
         sums.add(record)
-    report = sums.report(None)
+    report = sums.report(0)
     if not (total := report["total"])["calls"]:
         return NO_CALLS
     shown = {"hit rate": "hit_rate", "cost": "cost", "saved": "saved"}
@@ -33,8 +32,5 @@ def summary(log: str, earlier: int) -> str:
 
 
 def _first_fix(report: Data) -> str | None:
-    """For the costliest miss that lost anything."""
-    for cause in report["causes"]["rows"]:
-        if cause["cost"] or cause["tokens"]:
-            return printable(f"First fix: {cause['detail']} ({figure(cause, 'cost')}). {cause['fix']}")
-    return None
+    fix = next(fixes(report), None)
+    return fix and f"First fix ({fix.cost}): {fix.title}. {fix.fix}"
