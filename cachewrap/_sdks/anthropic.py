@@ -22,7 +22,9 @@ from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_u
 from cachewrap._sdks.stainless import Stainless, StainlessAdapter
 from cachewrap._stats.attach import link
 
-_METHOD = "_request" if hasattr(SyncAPIClient, "_request") else "request"  # as it was before middleware
+_IS_EARLY = not hasattr(SyncAPIClient, "_request")
+"""As 0.73 is: the method has the openai SDK's name, and the body has yet to be copied."""
+_METHOD = "request" if _IS_EARLY else "_request"
 _RESULTS = Guard("a batch's result could not be read, so it has no stats")
 _CLOUDS = {
     "AnthropicAWS": "anthropic",
@@ -43,7 +45,7 @@ def _cloud_of(kind: type) -> str | None:
 class Messages(Stainless):
     sdk = anthropic
     helpers = "anthropic.lib.streaming"
-    aliased = ("headers",)  # the SDK has copied the rest
+    aliased = ("headers", "params", "json_data", "extra_json") if _IS_EARLY else ("headers",)
     method = _METHOD
     dialect = MESSAGES
     maker_priced = True

@@ -80,7 +80,8 @@ def describe(driver: Driver, original: Method, url: Any, *more: Any, **arguments
 
 class Post(SdkRequest):
     def __init__(self, api: Api, model: str, driver: Driver, original: Any, url: str, arguments: Json) -> None:
-        self.api, self.driver, self.original, self.url = api, driver, original, url
+        self.api, self.driver, self.original, self.whole_url = api, driver, original, url
+        self.url, _, self.query = url.partition("?")  # the query may hold a key
         self.http = original.__self__.client
         self.logging = arguments.get("logging_obj") or logging_object.get()
         self.arguments: Json = snapshot(without(arguments, "logging_obj"))
@@ -105,17 +106,17 @@ class Post(SdkRequest):
 
     def _lasting_key(self, headers: Json) -> str | None:
         """Temporary ones differ between workers and hours, while the cache belongs to the account."""
-        keys = [*map(headers.get, _KEYS), *parse_qs(self.url.partition("?")[2]).get("key", ())]
+        keys = [*map(headers.get, _KEYS), *parse_qs(self.query).get("key", ())]
         if self.provider not in ("vertex", "azure") and "x-amz-security-token" not in headers:
             keys.append(re.sub(r"^(AWS4.*?)/.*", r"\1", headers.get("authorization") or ""))
         return next(filter(None, keys), None)
 
     def _unstreamed_url(self) -> str:
-        path, _, query = self.url.partition("?")
+        path = self.url
         for streamed, plain in _UNSTREAMED.items():
             if path.endswith(streamed):
                 path = path.removesuffix(streamed) + plain
-        return f"{path}?{'&'.join(part for part in query.split('&') if part != 'alt=sse')}".removesuffix("?")
+        return f"{path}?{'&'.join(part for part in self.query.split('&') if part != 'alt=sse')}".removesuffix("?")
 
     def settle(self, provider: str, model: str, plans: bool) -> None:
         self.dialect = self.api.dialect(provider, model)
@@ -135,8 +136,8 @@ class Post(SdkRequest):
 
     async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         is_as_given = not self.body or (not headers and body == self.body)
-        arguments = self.arguments if is_as_given else self._with(self.url, body, self.headers, headers)
-        return await self.driver.result(self.original(self.url, **arguments, logging_obj=self.logging))
+        arguments = self.arguments if is_as_given else self._with(self.whole_url, body, self.headers, headers)
+        return await self.driver.result(self.original(self.whole_url, **arguments, logging_obj=self.logging))
 
     async def send_own(self, body: Json, headers: Headers) -> Any:
         url = self._unstreamed_url()

@@ -19,6 +19,7 @@ from helpers.sdks import SYSTEM, assert_billed, both, counts, drained, markers, 
 import cachewrap
 from cachewrap._core.prompt.draft import Draft
 from cachewrap._sdks import patch
+from cachewrap._sdks.anthropic import ADAPTER as ANTHROPIC
 from cachewrap._stats.collector import Record
 
 each_sdk = on(MESSAGES, CHAT, CONVERSE, GEMINI)
@@ -28,7 +29,7 @@ def hook(api, client):
     """The object and the name of the method at which requests are intercepted."""
     if api is GEMINI:
         return client._api_client, "request"
-    return client, {MESSAGES: "_request", CHAT: "request", CONVERSE: "_make_api_call"}[api]
+    return client, {MESSAGES: ANTHROPIC.method, CHAT: "request", CONVERSE: "_make_api_call"}[api]
 
 
 @each_sdk
