@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from cachewrap._base.guard import CacheWarning
     from cachewrap._base.stats import CacheStats, Miss, PromptMap
     from cachewrap._call.steps import Step, step
+    from cachewrap._instrument import instrument, uninstrument
     from cachewrap._prewarm import KeptWarm, prewarm
     from cachewrap._stats.attach import NoStats, stats
     from cachewrap._store.store import MemoryStore
@@ -21,9 +22,11 @@ __all__ = [
     "NoStats",
     "PromptMap",
     "Step",
+    "instrument",
     "prewarm",
     "stats",
     "step",
+    "uninstrument",
     "unwrap",
     "wrap",
 ]
@@ -32,6 +35,7 @@ if not TYPE_CHECKING:
     _HOMES = {
         "_stats.attach": ("NoStats", "stats"),
         "_base.guard": ("CacheWarning",),
+        "_instrument": ("instrument", "uninstrument"),
         "_prewarm": ("KeptWarm", "prewarm"),
         "_base.stats": ("CacheStats", "Miss", "PromptMap"),
         "_call.steps": ("Step", "step"),

@@ -1,5 +1,6 @@
 """Gives a call's records, and those of the requests made for it, to its steps, its hooks and its log."""
 
+import os
 from collections.abc import Sequence
 from contextvars import copy_context
 
@@ -14,7 +15,7 @@ _LOG = Guard("the call log could not be written")
 
 class Reporter:
     def __init__(self, totals: Sequence[Totals], hooks: Sequence[Hook], path: str | None) -> None:
-        self._totals, self._hooks, self._path = totals, hooks, path
+        self._totals, self._hooks, self._paths = totals, hooks, {path, os.environ.get("CACHEWRAP_LOG")}
         self._context = copy_context() if hooks else None
         """The hooks run in the caller's context, whichever thread ends the call."""
 
@@ -28,6 +29,6 @@ class Reporter:
             for hook in self._hooks:
                 with _HOOK:
                     self._context.copy().run(hook, record.stats)
-        if self._path:
+        for path in filter(None, self._paths):
             with _LOG:
-                log.append(self._path, record.stats)
+                log.append(path, record.stats)

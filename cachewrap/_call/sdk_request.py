@@ -45,7 +45,7 @@ class SdkRequest:
     billed: bool = True
     is_batch: ClassVar[bool] = False
     """It creates a batch, whose requests are in its body."""
-    maker_priced: ClassVar[bool] = False
+    maker_priced: bool = False
     """A model of this SDK's own vendor is priced at that vendor's rates behind an unknown host too."""
 
     async def send(self, body: Json, headers: Headers, record: Record) -> Any:

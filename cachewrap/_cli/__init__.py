@@ -26,6 +26,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cachewrap", description="Makes LLM providers' prompt caches hit.")
     commands = parser.add_subparsers(dest="command", required=True)
 
+    run = commands.add_parser("run", help="run a Python program with its clients wrapped, and sum up its calls")
+    run.add_argument("--log", metavar="FILE", help="keep the call log")
+    run.add_argument("--mode", choices=("on", "observe", "off"), help="observe changes no request (default: on)")
+    run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- python app.py")
+
     report = commands.add_parser("report", help="show what the cache saved, and why calls missed it")
     report.add_argument("logs", nargs="+", metavar="LOG", help="a file written by wrap(client, log=...)")
     report.add_argument("--json", action="store_true", help="print JSON instead of tables")

@@ -115,3 +115,9 @@ def add_property(*classes: type) -> None:
     for kind in classes:
         if "cache_stats" not in vars(kind):
             kind.cache_stats = property(stats)  # type: ignore[attr-defined]
+            kind.__dir__ = _unlisted(kind.__dir__)  # type: ignore[method-assign]
+
+
+def _unlisted(listing: Any) -> Any:
+    """LiteLLM, for one, reads every name in a model's `dir`, and ours raises where there are no stats."""
+    return lambda self: [name for name in listing(self) if name != "cache_stats"]

@@ -143,7 +143,8 @@ def _timestamp(seconds_ahead: float) -> str:
 
 def _read(call: Call, body: Json) -> Prompt:
     blocks = [json_block("tools", "tool", tool) for tool in body.get("tools", [])]
-    blocks += [_block("instructions", part) for part in body.get("systemInstruction", {}).get("parts", [])]
+    system = body.get("systemInstruction") or body.get("system_instruction", {})  # the API takes either name
+    blocks += [_block("instructions", part) for part in system.get("parts", [])]
     for content in body.get("contents", []):
         blocks += [_block(content.get("role", "user"), part) for part in content.get("parts", [])]
     settings = {"tools": body.get("toolConfig"), "effort": body.get("generationConfig", {}).get("thinkingConfig")}

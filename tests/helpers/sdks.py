@@ -107,7 +107,8 @@ class Host:
         return cachewrap.wrap(openai.OpenAI(api_key="key", base_url=url, http_client=http), **options)
 
     def anthropic(self, url="https://api.anthropic.com", **options):
-        return cachewrap.wrap(anthropic.Anthropic(api_key="key", base_url=url, http_client=self.http()), **options)
+        http = self.http(getattr(anthropic._base_client, "httpx2", None) or anthropic._base_client.httpx)
+        return cachewrap.wrap(anthropic.Anthropic(api_key="key", base_url=url, http_client=http), **options)
 
     def gemini(self, **options):
         return cachewrap.wrap(genai.Client(api_key="key", http_options={"httpx_client": self.http()}), **options)

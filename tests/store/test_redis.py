@@ -122,6 +122,15 @@ def test_a_new_worker_knows_its_route(server, caller, api):
     assert ask(3).read_tokens >= 4096
 
 
+def test_a_new_worker_cuts_a_text_where_others_did(server, fake):
+    def ask(document, question):
+        client = MESSAGES.client(fake, store=server.new_worker())
+        return MESSAGES.ask(client, "Answer from the text.", [f"{prose(3000, document)}\nQuestion {question}?"])
+
+    calls = [ask(document, question) for document in range(2) for question in range(3)]
+    assert [call.read_tokens > 3000 for call in calls] == [False, False, True, False, True, True]
+
+
 def test_a_route_has_the_same_name_in_every_process(fake, server):
     """A forked worker would not show this, since it has its parent's hash seed and addresses."""
     script = f"""if True:

@@ -55,7 +55,6 @@ def count_return(traffic: Traffic, rules: Rules, sender: Sender, now: float, is_
             begin = end
         if level and stop > past.match and (rate := stats.rates.get(ANY_NEW)):
             rate.count_returned((stop - max(start, past.match)) / (past.end - past.match), now, gap)
-            begin = end
         if is_timed and start < past.head_end:
             stats.head_pauses.count(gap, is_late, stats.memory)
         if is_timed and stop > past.head_end:
