@@ -68,8 +68,8 @@ def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic) -> dict[in
             size = (prompt.end - match.end).bit_length() // 2 if situation == Kind.OPENING else 0
             label = Label(kind, ranks.get(count, 2), size)
         labels[prompt.ends[max(count, 0)]] = label
-    # With no fixed text around it, each new document is a new route.
-    stats = traffic.route if traffic.route.calls or prompt.head_end else traffic.endpoint
+    # With little fixed text around it, each new document is a new route.
+    stats = traffic.route if traffic.route.calls or prompt.head_end >= WORTH_A_CUT else traffic.endpoint
     for endings, start, stop in ((stats.head_endings, 0, head), (stats.turn_endings, head, last)):
         index = next((index for index in reversed(prompt.texts) if start <= index < stop), None) if endings else None
         if index is not None and prompt.ends[index + 1] > match.end:
