@@ -71,14 +71,14 @@ class Forecast(NamedTuple):
             pauses = stats.head_pauses if in_head else stats.turn_pauses
             late = (pauses.late + late * strength) / (pauses.returns + strength)
         terms = {lifetime: self._terms(lifetime, late, pauses) for lifetime in self.lifetimes}
-        elsewhere, seen = route.elsewhere.chance(self.now), Kind.SEEN_HEAD if in_head else Kind.SEEN_TURNS
+        seen = Kind.SEEN_HEAD if in_head else Kind.SEEN_TURNS
 
-        later = _familiar(min(self._chance(Label(seen, FAMILIAR), late, elsewhere), MOST_CHANCE), terms)
+        later = _familiar(min(self._chance(Label(seen, FAMILIAR), late), MOST_CHANCE), terms)
         for times in range(FAMILIAR - 1, segment.times, -1):
-            costs = _one_use(min(self._chance(Label(seen, times), late, elsewhere), MOST_CHANCE), terms, later)
+            costs = _one_use(min(self._chance(Label(seen, times), late), MOST_CHANCE), terms, later)
             later = {lifetime: costs[lifetime] - write + read for lifetime, (write, read, _) in terms.items()}
             later[UNWRITTEN] = min(costs.values())
-        chance = self._chance(segment.label, late, elsewhere)
+        chance = self._chance(segment.label, late)
         return ExpectedCost(chance, _one_use(chance, terms, later))
 
     def _terms(self, lifetime: int, late: float, pauses: Pauses) -> _Terms:
@@ -90,7 +90,7 @@ class Forecast(NamedTuple):
             return _Terms(write, read * (1 + late * pings), 0.0)
         return _Terms(write, read, late)
 
-    def _chance(self, label: Label, late: float, elsewhere: float) -> float:
+    def _chance(self, label: Label, late: float) -> float:
         """That such text is used again, here or by a worker that we do not hear from."""
         chance = _PRIORS.get(label.kind, LIKELY)
         is_seen = label.kind in (Kind.SEEN_HEAD, Kind.SEEN_TURNS)
@@ -103,9 +103,10 @@ class Forecast(NamedTuple):
         for stats, own, strength in zip(self.traffic, levels(label), strengths, strict=True):
             if rate := stats.rates.get(own):
                 chance = rate.chance(self.now, late, chance, strength)
+        elsewhere = self.traffic.route.elsewhere
         if label.kind == Kind.ELSEWHERE:
-            return max(chance, elsewhere)
-        return chance + (1 - chance) * self.traffic.route.elsewhere.share * elsewhere
+            return max(chance, elsewhere.chance(self.now))
+        return chance + (1 - chance) * elsewhere.share * elsewhere.chance(self.now, prior=0)
 
 
 def _one_use(chance: float, terms: dict[int, _Terms], later: dict[int, float]) -> dict[int, float]:

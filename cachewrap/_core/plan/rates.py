@@ -139,10 +139,10 @@ class Elsewhere:
         keep = self._weight(now) * min(1.0, ROUTE_MEMORY / (self.written * self._weight(now) + 1))
         self.updated, self.written, self.read = now, self.written * keep + max(written, read), self.read * keep + read
 
-    def chance(self, now: float) -> float:
+    def chance(self, now: float, prior: float = LIKELY) -> float:
         """That another worker reads what we write, as we read what they wrote."""
         weight = self._weight(now)
-        return (self.read * weight + LIKELY * ELSEWHERE_STRENGTH) / (self.written * weight + ELSEWHERE_STRENGTH)
+        return (self.read * weight + prior * ELSEWHERE_STRENGTH) / (self.written * weight + ELSEWHERE_STRENGTH)
 
     def _weight(self, now: float) -> float:
         return float(0.5 ** (max(now - self.updated, 0) / ELSEWHERE_HALF_LIFE))
