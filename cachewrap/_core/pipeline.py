@@ -197,7 +197,8 @@ def _plan(
     observe_ending(traffic, prompt, match)
     # Workers that read each other's writes without hearing of them would not make the same new cut.
     is_shared_unseen = match.situation == Kind.ELSEWHERE and traffic.route.elsewhere.chance(now) > 0.5
-    segments, parent = divide(prompt, match, traffic, arranged.may_edit and not is_shared_unseen), match.parent
+    latest, parent = _latest_keys(traffic), match.parent
+    segments = divide(prompt, match, traffic, index.get(latest[0]), arranged.may_edit and not is_shared_unseen)
     continued = None if is_whole else index.get(response_key(target, given.previous_id))
     if continued:
         count_return(traffic, rules, Sender(continued, 0, continued.end), now)
@@ -217,7 +218,7 @@ def _plan(
     earlier = continued or match.previous or (parent if match.situation == Kind.APPENDED else None)
     outlines, own_bytes = _outlines(prompt, match)
     new_texts = [index for index in prompt.texts[:2] + prompt.texts[-2:] if prompt.ends[index + 1] > match.end]
-    latest = [*_latest_keys(traffic), given.tail, *{prompt.outline(i).landmark ^ target.endpoint for i in new_texts}]
+    latest += [given.tail, *{prompt.outline(i).landmark ^ target.endpoint for i in new_texts}]
     recent = list(filter(None, map(index.get, latest)))
     past = PastRequest(
         *(int.from_bytes(urandom(8)), now, target.endpoint, traffic.route.key, xxh3(target.model.encode())),

@@ -96,6 +96,8 @@ class Forecast(NamedTuple):
         is_seen = label.kind in (Kind.SEEN_HEAD, Kind.SEEN_TURNS)
         if label.kind in _PRIORS and (any_new := self.traffic.route.rates.get(ANY_NEW)):
             chance = min(chance, any_new.chance(self.now, late, chance, ENDPOINT_STRENGTH))
+        if label.kind == Kind.PERSONAL_HEAD:  # people take minutes to reply
+            late = 1.0
         is_familiar = is_seen and label.rank == FAMILIAR
         strengths = (
             (ENDPOINT_PAUSE_STRENGTH, ROUTE_PAUSE_STRENGTH) if is_familiar else (ENDPOINT_STRENGTH, ROUTE_STRENGTH)

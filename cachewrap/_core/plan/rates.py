@@ -39,6 +39,8 @@ class Kind(StrEnum):
     """New text ahead of that which is known to change."""
     FIRST_HEAD = auto()
     CHANGED_HEAD = auto()
+    PERSONAL_HEAD = auto()
+    """A head that differs from the last one in a line or two, as it does for each user of a chat."""
     SEEN_HEAD = auto()
     SEEN_TURNS = auto()
     NEW = auto()

@@ -4,7 +4,7 @@ from itertools import islice
 
 from cachewrap._core.plan.constants import FAMILIAR
 from cachewrap._core.plan.match import PrefixMatch
-from cachewrap._core.plan.memory import Segment
+from cachewrap._core.plan.memory import PastRequest, Segment
 from cachewrap._core.plan.rates import Kind, Label
 from cachewrap._core.plan.traffic import Traffic
 from cachewrap._core.prompt.editor import SYSTEM
@@ -18,8 +18,10 @@ _SEEN = {
 }
 
 
-def divide(prompt: Prompt, match: PrefixMatch, traffic: Traffic, may_cut: bool) -> list[Segment]:
-    """Each segment ends where a breakpoint could go. Text that none can set apart joins the next segment."""
+def divide(
+    prompt: Prompt, match: PrefixMatch, traffic: Traffic, latest: PastRequest | None, may_cut: bool
+) -> list[Segment]:
+    """Each segment ends where a breakpoint could go. `latest` is the last request on the same route."""
     segments: list[Segment] = []
     for past, start, stop in match.senders:
         for end, times, _ in past.segments:
@@ -31,7 +33,7 @@ def divide(prompt: Prompt, match: PrefixMatch, traffic: Traffic, may_cut: bool) 
                 segments.append(Segment(end, times, label))
                 if end == stop:
                     break
-    labels = _new_labels(prompt, match, traffic)
+    labels = _new_labels(prompt, match, traffic, latest)
     segments += [Segment(end, 1, labels[end]) for end in sorted(labels) if end > match.end]
     if prompt.rules.caching != "markers":
         return segments
@@ -47,22 +49,19 @@ def divide(prompt: Prompt, match: PrefixMatch, traffic: Traffic, may_cut: bool) 
     return list(reversed(by_end.values()))
 
 
-def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic) -> dict[int, Label]:
+def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic, latest: PastRequest | None) -> dict[int, Label]:
     """By position. Later requests tend to branch off near the end of the head and near the end of the prompt."""
     if match.situation == Kind.APPENDED:
         return {prompt.end: Label(Kind.APPENDED)}
     head, last, situation = prompt.count(prompt.head_end), len(prompt.blocks), match.situation
     dropped = max(len(match.previous.keys) - 1 - prompt.count(match.end), 0) if match.previous else 0
-    labels = {}
+    is_first, labels = not (match.end or traffic.route.calls), {}
+    changed = Kind.PERSONAL_HEAD if latest and _is_personal(prompt, match, latest) else Kind.CHANGED_HEAD
     long = (index for index in reversed(prompt.texts) if max(head, prompt.count(match.end)) < index < last - 2)
     ranks = {count: rank for rank, count in enumerate([last, last - 1, last - 2, *islice(long, 2)])}
     for count in {prompt.firsts[SYSTEM], head - 2, head - 1, head, last - dropped, *ranks}:
         if count <= head and situation != Kind.ELSEWHERE:
-            label = (
-                Label(Kind.CHANGED_HEAD, min(head - count, 2))
-                if match.end or traffic.route.calls
-                else Label(Kind.FIRST_HEAD)
-            )
+            label = Label(Kind.FIRST_HEAD) if is_first else Label(changed, min(head - count, 2))
         else:
             kind = Kind.DROPPED if situation == Kind.ADVANCING and last - count < dropped else situation
             size = (prompt.end - match.end).bit_length() // 2 if situation == Kind.OPENING else 0
@@ -78,3 +77,12 @@ def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic) -> dict[in
             if end >= max(match.end, prompt.ends[index]) + WORTH_A_CUT:
                 labels.setdefault(end, Label(Kind.BODY, int(start == 0)))
     return labels | dict.fromkeys(prompt.stable_ends, Label(Kind.STABLE))
+
+
+def _is_personal(prompt: Prompt, match: PrefixMatch, latest: PastRequest) -> bool:
+    index = prompt.count(match.end)
+    if match.situation != Kind.OPENING or match.end >= prompt.head_end or index not in latest.outlines:
+        return False
+    lines = set(prompt.outline(index).lines)
+    is_alike = len(lines.difference(latest.outlines[index].lines)) <= min(2, len(lines) // 10)
+    return is_alike and abs(prompt.head_end - latest.head_end) < 100
