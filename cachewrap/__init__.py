@@ -6,7 +6,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cachewrap._base.guard import CacheWarning
     from cachewrap._base.stats import CacheStats, Miss, PromptMap
+    from cachewrap._call.batch import PreparedBatch, prepare_batch
     from cachewrap._call.steps import Step, step
+    from cachewrap._map import map
     from cachewrap._prewarm import KeptWarm, prewarm
     from cachewrap._stats.attach import NoStats, stats
     from cachewrap._store.store import MemoryStore
@@ -19,8 +21,11 @@ __all__ = [
     "MemoryStore",
     "Miss",
     "NoStats",
+    "PreparedBatch",
     "PromptMap",
     "Step",
+    "map",
+    "prepare_batch",
     "prewarm",
     "stats",
     "step",
@@ -34,6 +39,8 @@ if not TYPE_CHECKING:
         "_base.guard": ("CacheWarning",),
         "_prewarm": ("KeptWarm", "prewarm"),
         "_base.stats": ("CacheStats", "Miss", "PromptMap"),
+        "_call.batch": ("PreparedBatch", "prepare_batch"),
+        "_map": ("map",),
         "_call.steps": ("Step", "step"),
         "_store.store": ("MemoryStore",),
         "_wrap": ("unwrap", "wrap"),

@@ -22,7 +22,7 @@ from cachewrap._call.resend import acquit, is_by_policy, may_be_our_doing, suspe
 from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._call.site import call_site
 from cachewrap._core import pipeline
-from cachewrap._core.pipeline import Unplannable
+from cachewrap._core.pipeline import Stop, Unplannable
 from cachewrap._core.stages import Arranged, Fallback, Planned
 from cachewrap._core.write import Request, as_given, write, write_warm_up
 from cachewrap._stats.attach import link_response
@@ -46,6 +46,8 @@ class Warming(NamedTuple):
 
 warming: ContextVar[Warming | None] = ContextVar("cachewrap.warming", default=None)
 """Set while `prewarm` is passing its request through the SDK."""
+foreseen: ContextVar[Stop | None] = ContextVar("cachewrap.foreseen", default=None)
+"""Set while `map` is passing one of its requests through the SDK."""
 
 
 class Call:
@@ -62,6 +64,10 @@ class Call:
         rules = sdk.limit(rules_for(provider, editor.name, model, options.rules))
         endpoint = _endpoint(sdk.address, sdk.model, editor.name, options.scope)
         self.target = options.target(editor, rules, model, endpoint, sdk.betas, in_step=self.step is not None)
+        self.stop = self.warming.stop if self.warming else foreseen.get()
+        if self.stop and not self.warming:
+            self.target = self.target.without_moves()
+            foreseen.set(None)  # nothing is known of a further call, such as a hook's or the SDK's own
 
         now, path = time.time(), self.step.path if self.step else None
         self.record = Record(
@@ -132,7 +138,7 @@ class Call:
         planned = await pipeline.run(
             *(self.target, self.sdk.body, time.time(), self.store),
             fallback=fallback,
-            stop=self.warming.stop if self.warming else None,
+            stop=self.stop,
             fetch=lambda *keys: self.store.fetch(*keys).result(self.sdk.driver),
             claim=self._claim,
         )

@@ -32,6 +32,12 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
     report.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
 
+    batch = commands.add_parser("batch", help="split a Batch API file into a primer and the rest, marked for the cache")
+    batch.add_argument("file", metavar="FILE", help="JSON Lines of Anthropic's or OpenAI's batch items")
+    batch.add_argument("-o", "--output", required=True, metavar="DIR", help="for primer.jsonl and rest.jsonl")
+    batch.add_argument("--ttl", choices=("5m", "30m", "1h", "12h"), default="1h", help="the lifetime (default: 1h)")
+    batch.add_argument("--replays-thinking", action="store_true", help="the replies' reasoning will be sent back")
+
     paid = argparse.ArgumentParser(add_help=False)
     paid.add_argument("--sdk", choices=("anthropic", "openai", "gemini", "bedrock"), help="the client to use")
     paid.add_argument("--model", metavar="M", help="the model to call")

@@ -63,8 +63,8 @@ class Knowledge(Protocol):
 
 Fetch = Callable[[int, int, list[int]], Awaitable[object]]
 """Brings into memory what other workers know of an endpoint, a route and some index keys."""
-Stop = Callable[[Arranged], int]
-"""For a request whose future is known: how far to write."""
+Stop = Callable[[Arranged], int | list[int]]
+"""For a request whose future is known: how far to write, or the very positions that other requests read."""
 
 
 async def run(
@@ -168,6 +168,8 @@ def _choose_layout(
         is_stored = replays is None and endpoint.continued_by_id and target.editor.may_be_continued(draft.given)
         if is_stored or not may_edit(route.layout, draft, given.turn.head, before.turn if before else None, replays):
             return None
+    if target.reorder == "cuts":
+        return Layout()
     anywhere = target.reorder == "anywhere"
     # Where an answer may be continued on another worker, nothing that was learned may shape the prompt.
     return Layout(
@@ -255,10 +257,12 @@ def _choose_breakpoints(arranged: Arranged, planner: Planner, now: float, stop: 
     lifetimes = target.rules.choices(target.ttl)
     if given.previous_id:
         return planner.resume(lifetimes[0])
-    if stop:
-        return planner.up_to(stop(arranged), lifetimes[0])
+    if isinstance(known := stop(arranged) if stop else None, int):
+        return planner.up_to(known, lifetimes[0])
     if given.repeats == "prompt and breakpoints":
         return planner.fixed(lifetimes[0])
+    if known is not None:
+        return planner.only_at(known, lifetimes[0])
     forecast = Forecast(arranged.traffic, target.rules, lifetimes, target.kept_alive, now)
     return planner.choose(
         forecast, at_least=arranged.prompt.end if target.editor.opens_thread(given.draft.given) else 0

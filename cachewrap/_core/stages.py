@@ -39,6 +39,7 @@ class Target(NamedTuple):
     betas: str = ""
     ttl: str = "auto"
     reorder: bool | str = True
+    """As the option, or "cuts" for a request of a job, in which nothing moves."""
     volatile: Sequence[re.Pattern[str]] = ()
     replays_thinking: bool | str = "auto"
     scope: str | None = None
@@ -47,6 +48,9 @@ class Target(NamedTuple):
     kept_alive: bool = False
     is_shadow: bool = False
     """It is planned only to see what would have happened."""
+
+    def without_moves(self) -> "Target":
+        return self._replace(reorder=self.reorder and "cuts", volatile=())
 
 
 class Given(NamedTuple):

@@ -12,6 +12,8 @@ from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, medi
 from cachewrap.testing._wire import Answer, Json, Received, Refusal, encode, plain, sse
 
 THREAD_IDLE_SECONDS = 300
+BATCH_MACHINE = -1
+"""Batches have a cache of their own: a plain call does not warm it."""
 _FIXED_IN_THREAD = (
     "cache_control",
     "model",
@@ -277,13 +279,19 @@ def events(message: Json) -> Iterator[Json]:
 
 
 def batches(call: Call) -> Answer:
-    """Create a batch, which ends at once, or give its state or results."""
+    """Create a batch, which ends at once, or give its state or results.
+
+    Its requests run together, so they read only what an earlier batch wrote. That is the worst case of a cache that
+    Anthropic calls best effort, and the one that has been reported from the live API.
+    """
     batch_id = call.path.get("id") or new_id("msgbatch_")
     if "id" not in call.path:
+        items, answered = call.request.body["requests"], list[Call]()
         call.account.batches[batch_id] = [
-            {"custom_id": item["custom_id"], "result": _batch_result(call, item["params"])}
-            for item in call.request.body["requests"]
+            {"custom_id": item["custom_id"], "result": _batch_result(call, item["params"], answered)} for item in items
         ]
+        for one in answered:
+            one.commit()
     if (results := call.account.batches.get(batch_id)) is None:
         raise Refusal(f"No batch {batch_id}", 404)
     if "results" in call.path:
@@ -302,16 +310,16 @@ def batches(call: Call) -> Answer:
     )
 
 
-def _batch_result(batch: Call, params: Json) -> Json:
-    """Run one request of a batch, and add its tokens to the batch's."""
+def _batch_result(batch: Call, params: Json, answered: list[Call]) -> Json:
+    """Run one request of a batch, add its tokens to the batch's, and add it to `answered` unless it is refused."""
     total = batch.request
     request = Received("messages", "POST", total.path, total.headers, params, params["model"], False, total.arrived)
-    call = replace(batch, request=request)
+    call = replace(batch, request=request, machine=BATCH_MACHINE)
     try:
         message = respond(call, params, batch=True)
     except Refusal as refusal:
         return {"type": "errored", "error": _error_body(refusal)}
-    call.commit()
+    answered.append(call)
     for name in ("input_tokens", "read_tokens", "write_tokens", "output_tokens", "bill"):
         setattr(total, name, getattr(total, name) + getattr(request, name))
     total.writes_by_ttl = dict(Counter(total.writes_by_ttl) + Counter(request.writes_by_ttl))

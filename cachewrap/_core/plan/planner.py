@@ -80,6 +80,13 @@ class Planner(NamedTuple):
         implicit = prompt.rules.implicit_marker and (self.implicit_choice or not prompt.markable_at(stop))
         return self._place(dict.fromkeys([stop, *(end for end in before if end < stop)], lifetime), implicit)
 
+    def only_at(self, positions: list[int], lifetime: int) -> Plan:
+        """Marks as many of these positions as there are slots for, in this order, and writes nothing beyond them."""
+        prompt, stop = self.prompt, max(positions, default=0)
+        is_needed = prompt.markable_at(stop) < self._implicit_position() <= stop
+        implicit = prompt.rules.implicit_marker and (self.implicit_choice or is_needed)
+        return self._place(dict.fromkeys(positions, lifetime), implicit)
+
     def choose(self, forecast: Forecast, at_least: int = 0) -> Plan:
         prompt, match, short, long = self.prompt, self.match, forecast.lifetimes[0], forecast.lifetimes[-1]
         read, read_lifetime = match.entries[-1][:2] if match.entries else (0, 0)

@@ -1,0 +1,1 @@
+"""For requests that are all known in advance: which prefixes they share, and in what order to send them."""

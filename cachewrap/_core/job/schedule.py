@@ -1,0 +1,112 @@
+"""Says which request of a job to send next.
+
+The first request under a prefix writes it, and the others start only once it has been answered. Meanwhile free workers
+take other prefixes. Of the prefixes that are written, the one used longest ago goes next, so none lapses while it has
+readers to come. Using a prefix uses those that it extends too, so a group is finished before the next is begun.
+"""
+
+from collections import OrderedDict
+from math import inf
+from typing import NamedTuple
+
+from cachewrap._core.job.tree import Prefix
+
+MOST_WRITTEN = 3
+"""Prefixes by one request, which has four breakpoints and needs one for what it reads."""
+PATIENCE = 30.0
+"""Seconds after which a writer that has not been answered is joined by another. It may be hanging, or so slow that its
+entry would lapse before anyone read it."""
+
+
+class Turn(NamedTuple):
+    request: int
+    writes: tuple[Prefix, ...]
+    """The shortest first."""
+    positions: tuple[int, ...]
+    """Where its shared prefixes end, those first that most need a breakpoint."""
+
+
+class Schedule:
+    """It uses the tree up: a prefix keeps only the requests and the children that have not been started."""
+
+    def __init__(self, root: Prefix, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._available: OrderedDict[Prefix, None] = OrderedDict({root: None})
+        """The written prefixes that have requests to come, the one used longest ago first."""
+        self._written = {root}
+        self._writing: dict[Turn, float] = {}
+        """When each writer that others wait for runs out of time."""
+        prefixes = [root]
+        for prefix in prefixes:
+            prefixes += prefix.children
+        self._unopened = len(prefixes) - 1
+
+    @property
+    def due(self) -> float:
+        """When a request may start even if no call has ended."""
+        return next(iter(self._writing.values()), inf)
+
+    def start(self, now: float) -> Turn | None:
+        """None if every request that is left should wait."""
+        while self.due <= now:
+            self._hand_over(next(iter(self._writing)))
+        if not (prefix := self._next_prefix()):
+            return None
+        writes: list[Prefix] = []
+        while prefix.children and (len(writes) < MOST_WRITTEN or not prefix.requests):
+            writes.append(prefix := prefix.children.popleft())
+            self._unopened -= 1
+        path = self._use(prefix)
+        new, known = [one for one in path[: len(writes)] if one.count > 1], path[len(writes) :]
+        positions = tuple(one.end for one in new[:1] + known[:1] + new[1:] + known[1:])
+        turn = Turn(prefix.requests.popleft(), tuple(writes), positions)
+        if writes:
+            self._writing[turn] = now + PATIENCE
+        return turn
+
+    def answered(self, turn: Turn) -> None:
+        is_late = self._writing.pop(turn, None) is None
+        for prefix in turn.writes:
+            if is_late and prefix.parent and prefix in prefix.parent.children:  # nobody has taken over yet
+                prefix.parent.children.remove(prefix)
+                self._unopened -= 1
+            self._written.add(prefix)
+            self._offer(prefix)
+
+    def failed(self, turn: Turn) -> None:
+        for prefix in turn.writes:
+            prefix.count -= 1
+        if turn in self._writing:
+            self._hand_over(turn)
+
+    def _hand_over(self, turn: Turn) -> None:
+        """Puts back what a request was to write, for the next one to write instead."""
+        del self._writing[turn]
+        for prefix in reversed(turn.writes):
+            if (parent := prefix.parent) and prefix not in self._written and (prefix.requests or prefix.children):
+                parent.children.appendleft(prefix)
+                self._unopened += 1
+                if parent in self._written:
+                    self._offer(parent)
+
+    def _offer(self, prefix: Prefix) -> None:
+        self._available[prefix] = None
+        self._available.move_to_end(prefix, last=False)
+
+    def _next_prefix(self) -> Prefix | None:
+        while self._available and not ((first := next(iter(self._available))).requests or first.children):
+            del self._available[first]
+        if not self._available:
+            return None
+        if 0 < self._unopened < self._concurrency:  # the last writers go early, or most workers would wait for them
+            return next((prefix for prefix in self._available if prefix.children), first)
+        return first
+
+    def _use(self, prefix: Prefix) -> list[Prefix]:
+        """Gives the prefix and those that it extends, the longest first, without the root."""
+        path = [prefix]
+        while path[-1].parent:
+            path.append(path[-1].parent)
+        for one in filter(self._available.__contains__, path):
+            self._available.move_to_end(one)
+        return path[:-1]

@@ -1,0 +1,122 @@
+"""Runs a known list of requests through a client's method, in the order that costs least."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any, TypeVar, overload
+
+from cachewrap._base.data import Json
+from cachewrap._base.drivers import SYNC, Driver
+from cachewrap._base.rules import rules_for
+from cachewrap._call import steps
+from cachewrap._call.options import Options, checked
+from cachewrap._core.job.prompts import UNREAD, JobPrompt, read_prompt
+from cachewrap._core.job.schedule import Schedule
+from cachewrap._core.job.tree import shared_prefixes
+from cachewrap._map.job import Job, OnResult
+from cachewrap._sdks.methods import SdkMethod, describe
+from cachewrap._sdks.patch import drive
+
+R = TypeVar("R")
+_NO_STREAMS = "map returns whole replies, so it takes no stream."
+
+
+@overload
+def map(  # type: ignore[overload-overlap]
+    method: Callable[..., Coroutine[Any, Any, R]],
+    requests: Iterable[Mapping[str, Any]],
+    *,
+    concurrency: int = 16,
+    on_result: OnResult | None = None,
+    replays_thinking: bool = False,
+) -> Coroutine[Any, Any, list[R | Exception]]: ...
+@overload
+def map(
+    method: Callable[..., R],
+    requests: Iterable[Mapping[str, Any]],
+    *,
+    concurrency: int = 16,
+    on_result: OnResult | None = None,
+    replays_thinking: bool = False,
+) -> list[R | Exception]: ...
+def map(
+    method: Callable[..., Any],
+    requests: Iterable[Mapping[str, Any]],
+    *,
+    concurrency: int = 16,
+    on_result: OnResult | None = None,
+    replays_thinking: bool = False,
+) -> Any:
+    """Calls `method(**request)` for each request, so that each shared prefix is written once and then read.
+
+    `method` is a wrapped client's, such as `client.messages.create`; await the result if that is async. The list that
+    comes back is in the order given, with the exception in the place of a call that failed, and `stats` of it is the
+    total. `on_result(index, result)` gets each as it arrives, in the caller's thread.
+
+    An error that would fail every call, an interrupt or an error in `on_result` stops the job: no call starts, those
+    in flight are delivered, and it is raised with the list so far as its `results`.
+
+    Pass `replays_thinking=True` if the replies' reasoning will be sent back. No text is then cut on a model that binds
+    its reasoning to the prompt.
+    """
+    given = _listed(requests)
+    if isinstance(method, partial) and not method.args:
+        given, method = [method.keywords | request for request in given], method.func
+    sdk, options = _checked_method(method, given)
+    if type(concurrency) is not int or concurrency < 1:
+        raise ValueError(f"concurrency={concurrency!r} is not valid. Give the most calls to have in flight, from 1.")
+    if on_result is not None and (not callable(on_result) or (iscoroutinefunction(on_result) and not sdk.is_async)):
+        raise TypeError("on_result takes a function of an index and a result. It may be async only if the method is.")
+    # The schedule does what holding would, and the next reader of each prefix is about to start.
+    own = checked({"replays_thinking": replays_thinking, "hold": 0, "keep_alive": False})
+    if options.replays_thinking is True:  # the caller's word, which a default must not overrule
+        del own["replays_thinking"]
+    step = steps.Step(None, own).begin(steps.current.get())
+
+    def plan() -> tuple[list[JobPrompt], Schedule]:
+        prompts = [_read(sdk, options, request) if options.mode == "on" else UNREAD for request in given]
+        return prompts, Schedule(shared_prefixes(prompts, options.ttl), concurrency)
+
+    async def work(driver: Driver) -> list[Any]:
+        prompts, schedule = plan() if driver is SYNC else await asyncio.to_thread(plan)
+        return await Job(method, given, prompts, schedule, concurrency, on_result, step, driver).run()
+
+    return drive(sdk.is_async, work)
+
+
+def _listed(requests: Iterable[Any]) -> list[Json]:
+    if isinstance(requests, Mapping | str) or not isinstance(requests, Iterable):
+        raise TypeError(f"map takes a list of requests, not one {type(requests).__name__}.")
+    listed = list(requests)
+    for index, request in enumerate(listed):
+        if not isinstance(request, Mapping):
+            kind = type(request).__name__
+            raise TypeError(f"requests[{index}] is a {kind}. Each request is a dict of the method's arguments.")
+    return [request if isinstance(request, dict) else dict(request) for request in listed]
+
+
+def _checked_method(method: Any, requests: list[Json]) -> tuple[SdkMethod, Options]:
+    if not callable(method) or not (sdk := describe(method)):
+        raise TypeError(
+            f"map takes a method of an anthropic, openai, google-genai or Bedrock client, not a {type(method).__name__}"
+            ". Pass it uncalled, as in map(client.messages.create, requests)."
+        )
+    if not sdk.options:
+        raise TypeError("map needs a wrapped client, so that it can mark what is shared. Call wrap(client) first.")
+    if sdk.streams:
+        raise ValueError(f"{_NO_STREAMS} Pass the method that does not stream.")
+    for index, request in enumerate(requests):
+        if request.get("stream"):
+            raise ValueError(f"{_NO_STREAMS} Remove stream=True from requests[{index}].")
+    return sdk, steps.options_in(steps.current.get(), sdk.options)
+
+
+def _read(sdk: SdkMethod, options: Options, request: Json) -> JobPrompt:
+    requested = str(request.get("model") or request.get("modelId"))
+    provider, model = options.provider or sdk.provider, options.hinted_model(requested) or requested
+    try:
+        (editor, _), body = sdk.read(request, provider, model)
+        return read_prompt(editor, rules_for(provider, editor.name, model, options.rules), requested, body)
+    except Exception:  # it is sent all the same, and the SDK or the provider will say what is wrong with it
+        return UNREAD

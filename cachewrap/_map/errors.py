@@ -1,0 +1,29 @@
+"""Tells an error that would fail every call of a job from one that is a single request's own."""
+
+import re
+
+from cachewrap._base.data import dig
+from cachewrap._call.resend import is_by_policy
+
+_OF_THE_ACCOUNT = re.compile(
+    r"api.key (is )?(not valid|expired|invalid)|credit balance|insufficient_quota|resolve authentication"
+    r"|(locate|default) credentials|security token|InvalidSignature",
+    re.IGNORECASE,
+)
+"""Those that come with a status which other errors have too, or with none."""
+
+
+def fails_every_call(error: Exception, may_be_the_model: bool) -> bool:
+    """`may_be_the_model` says that all the requests name one model, and that it has answered none."""
+    status, message = _status(error), str(error).lower()
+    if status in (401, 402) or _OF_THE_ACCOUNT.search(message):
+        return True
+    if not may_be_the_model or is_by_policy(message) or re.search(r"\bfile", message):
+        return False
+    return status == 403 or (status == 404 and "model" in message)
+
+
+def _status(error: Exception) -> object:
+    """Where anthropic and openai, botocore and google-genai keep it."""
+    of_botocore = dig(getattr(error, "response", None), "ResponseMetadata", "HTTPStatusCode")
+    return getattr(error, "status_code", None) or of_botocore or getattr(error, "code", None)

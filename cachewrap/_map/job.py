@@ -1,0 +1,135 @@
+"""Makes a job's calls as its schedule says, each in a thread or a task of its own, and hands over their results."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from inspect import isawaitable
+from threading import Thread
+from typing import Any
+
+from cachewrap._base.context import Binding
+from cachewrap._base.data import Json
+from cachewrap._base.drivers import SYNC, Driver, Signal
+from cachewrap._call import steps
+from cachewrap._call.call import foreseen
+from cachewrap._core.job.prompts import UNREAD, JobPrompt
+from cachewrap._core.job.schedule import Schedule, Turn
+from cachewrap._map.errors import fails_every_call
+from cachewrap._map.progress import Progress
+from cachewrap._stats.attach import link
+
+OnResult = Callable[[int, Any], object]
+LONGEST_SLEEP = 0.5
+"""Seconds. On Windows, Ctrl-C does not end a wait."""
+
+
+class Results(list[Any]):
+    """A list that can have stats."""
+
+
+@dataclass
+class Job:
+    method: Callable[..., Any]
+    requests: list[Json]
+    prompts: list[JobPrompt]
+    schedule: Schedule
+    concurrency: int
+    on_result: OnResult | None
+    step: steps.Step
+    driver: Driver
+
+    def __post_init__(self) -> None:
+        self._results = Results([None] * len(self.requests))
+        link(self._results, self.step.totals[0])
+        self._progress = Progress(len(self.requests), lambda: self.step.cache_stats)
+        self._has_one_model = len({str(one.get("model") or one.get("modelId")) for one in self.requests}) == 1
+        self._started = self._delivered = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        # The calls share these with the caller's thread. None needs a lock, which an interrupt could leave held.
+        self._in_flight: set[int] = set()
+        self._ended: deque[tuple[Turn, Any]] = deque()
+        self._changed = Signal()
+        self._has_answer = False
+        self._stopped_by: BaseException | None = None
+
+    async def run(self) -> Results:
+        try:
+            await self._run_until_stopped()
+            while self._in_flight or self._ended:  # they are paid for; a second interrupt gives them up
+                with suppress(Exception):  # of `on_result`, when there is already an error to raise
+                    await self._deliver()
+            if self._stopped_by:
+                raise self._stopped_by
+        except BaseException as error:
+            vars(error)["results"] = self._results
+            error.add_note(f"cachewrap.map stopped after {self._delivered:,} of {len(self.requests):,} calls.")
+            raise
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            self.step.end()
+            self._progress.close(self._delivered)
+        return self._results
+
+    async def _run_until_stopped(self) -> None:
+        try:
+            while self._delivered < len(self.requests) and not self._stopped_by:
+                while self._started - self._delivered < self.concurrency and (
+                    turn := self.schedule.start(time.monotonic())
+                ):
+                    self._start(turn)
+                await self._deliver()
+        except (Exception, KeyboardInterrupt, SystemExit, asyncio.CancelledError) as error:
+            self._stopped_by = error
+
+    def _start(self, turn: Turn) -> None:
+        self._started += 1
+        if self.driver is SYNC:
+            Thread(target=copy_context().run, args=(SYNC.run, self._call(turn)), name="cachewrap", daemon=True).start()
+        else:
+            self._tasks.add(task := asyncio.create_task(self._call(turn), name="cachewrap"))
+            task.add_done_callback(self._tasks.discard)
+
+    async def _call(self, turn: Turn) -> None:
+        self._in_flight.add(turn.request)  # before the check, so that a job which stops either prevents or awaits it
+        try:
+            if not self._stopped_by:
+                self._ended.append((turn, await self._result(turn)))
+        except BaseException as error:  # a hook's sys.exit, say. With no result to come, the job would never end.
+            self._stopped_by = self._stopped_by or error
+        finally:
+            self._in_flight.discard(turn.request)
+            self._changed.fire()
+
+    async def _result(self, turn: Turn) -> Any:
+        prompt = self.prompts[turn.request]
+        stop = None if prompt is UNREAD else partial(prompt.as_sent, turn.positions)
+        try:
+            with Binding(steps.current, self.step), Binding(foreseen, stop):
+                result = await self.driver.result(self.method(**self.requests[turn.request]))
+        except Exception as error:
+            if fails_every_call(error, may_be_the_model=self._has_one_model and not self._has_answer):
+                self._stopped_by = self._stopped_by or error
+            return error
+        self._has_answer = True
+        return result
+
+    async def _deliver(self) -> None:
+        """Hands over the calls that have ended, after a short wait if none has."""
+        self._changed = Signal()
+        if not self._ended and (self._in_flight or not self._stopped_by):
+            await self.driver.wait(LONGEST_SLEEP, self._changed)
+        while self._ended:
+            turn, result = self._ended[0]
+            self._results[turn.request] = result
+            (self.schedule.failed if isinstance(result, Exception) else self.schedule.answered)(turn)
+            self._ended.popleft()  # only now, or an interrupt could lose it
+            self._delivered += 1
+            if self.on_result and isawaitable(saving := self.on_result(turn.request, result)):
+                await self.driver.result(saving)
+        self._progress.show(self._delivered)
