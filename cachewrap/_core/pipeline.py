@@ -239,7 +239,10 @@ def _plan(
         betas=target.betas,
     )
     if rules.affinity_field or rules.affinity_header:
-        past.affinity = routing_key(prompt, match, traffic.route, earlier, target.endpoint, target.scope, now)
+        # A job's request goes where its prefix was written, however quickly it follows.
+        reads = stop and isinstance(known := stop(arranged), list) and match.end >= max(known, default=0) > 0
+        follows = earlier or (parent if reads and match.end > prompt.head_end else None)
+        past.affinity = routing_key(prompt, match, traffic.route, follows, target.endpoint, target.scope, now)
     if target.show_text:
         past.texts = {index: b"\n".join(prompt.lines(index))[:LONGEST_TEXT] for index in outlines}
     if target.kept_alive and past.entries:  # all who keep this entry alive look for its last sender
