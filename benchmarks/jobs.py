@@ -25,8 +25,9 @@ from cachewrap.testing import FakeProvider
 
 MODEL, WRITE, READ = "claude-sonnet-5-5", 1.25, 0.05
 QUESTIONS = [
-    f"{word} does the document say that the parcel went?" for word in "How Why When Where Whither Whence".split()
-]  # noqa: SIM905
+    f"{word} does the document say that the parcel went?"
+    for word in ("How", "Why", "When", "Where", "Whither", "Whence")
+]
 INSTRUCTION_TOKENS, DOCUMENT_TOKENS = 2000, 5000
 CALL_SECONDS = {1: 0.3, 16: 0.75, 200: 4.0}
 """By the calls at once: long enough that the job waits for the provider, not for this machine."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import SYNC
@@ -41,12 +41,6 @@ class PreparedBatch(tuple[list[Json], list[Json]]):
     @property
     def rest(self) -> list[Json]:
         return self[1]
-
-    def with_bills(self, bills: list[Bill | None]) -> Self:
-        if None not in bills:
-            self.input_cost = sum(bill.input for bill in bills if bill)
-            self.saving = sum(bill.uncached - bill.input for bill in bills if bill)
-        return self
 
     def __str__(self) -> str:
         split = f"{len(self.primer):,} in the primer and {len(self.rest):,} in the rest."
@@ -91,11 +85,18 @@ def prepare(placed: Iterable[tuple[str, Any]], ttl: Lifetime, replays_thinking: 
         bills.append(_bill(items[index], planned, read=0 if keys else min(plan.read, max(shared, default=0))))
     primer = [item for index, item in enumerate(sent) if index in in_primer]
     rest = [item for index, item in enumerate(sent) if index not in in_primer]
-    return PreparedBatch((primer, rest)).with_bills(bills)
+    prepared = PreparedBatch((primer, rest))
+    if None not in bills:
+        prepared.input_cost = sum(bill.input for bill in bills if bill)
+        prepared.saving = sum(bill.uncached - bill.input for bill in bills if bill)
+    return prepared
 
 
 def mark_batch(batch: Json, provider: str, options: Options) -> Request:
-    """For a batch that is being submitted. Breakpoints only, since nobody would see that a text had been cut."""
+    """For a batch that is being submitted. Breakpoints only, since a batch reports no error that could undo an edit.
+
+    It has no primer, but Anthropic documents hit rates of 30 to 98% and the default lifetime breaks even at about 22%.
+    """
     try:
         items = read_items(
             _numbered(batch["requests"]), replace(options, provider=options.provider or provider, reorder=False)

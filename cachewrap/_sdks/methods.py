@@ -1,6 +1,6 @@
 """Reads a call that has not been made yet: whose method it is, and what prompt its arguments will become."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import unwrap
 from typing import Any, NamedTuple
 
@@ -27,16 +27,13 @@ class SdkMethod(NamedTuple):
 
     def read(self, request: Json, provider: str, model: str) -> tuple[Dialect, Json]:
         """The dialect, and a body that has the same blocks as the one that the SDK will send."""
-        match self.sdk:
-            case "bedrock" if "body" in request:
-                from cachewrap._sdks.bedrock_operations import parsed
+        if self.sdk == "bedrock":
+            from cachewrap._sdks.bedrock_operations import parsed
 
-                return invoke_dialect(model), parsed(request["body"])
-            case "bedrock":
-                return CONVERSE, request
-            case "gemini" if "contents" in request:
-                return GENERATE, _generate_body(request)
+            return (invoke_dialect(model), parsed(request["body"])) if "body" in request else (CONVERSE, request)
         body = _plain(request | (request.get("extra_body") or {}))
+        if self.sdk == "gemini" and "contents" in body:
+            return GENERATE, _generate_body(request)
         if self.sdk == "openai":
             return (chat_dialect if "messages" in body else responses_dialect)(provider, model), body
         return MESSAGES if self.sdk == "anthropic" else INTERACTIONS, body
@@ -79,6 +76,8 @@ def _plain(value: Any) -> Any:
         return {name: inner if type(inner) is str else _plain(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
+    if isinstance(value, Iterator):
+        raise TypeError("reading it would leave nothing to send")
     if hasattr(type(value), "model_dump"):
         return value.model_dump(by_alias=True, exclude_none=True, warnings=False)
     return None if type(value).__name__ in ("Omit", "NotGiven") else value

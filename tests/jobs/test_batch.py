@@ -1,0 +1,147 @@
+"""`prepare_batch` and `cachewrap batch`, with the results submitted to the fake provider."""
+
+import copy
+import json
+
+import pytest
+from helpers.apis import BINDING, CHAT, MESSAGES, RESPONSES, Api, on, prose
+from helpers.sdks import markers
+
+import cachewrap
+from cachewrap._cli import main
+
+RULES = prose(2000)
+DOCUMENTS = [f"{name} {prose(5000, name)}\n\n" for name in "ABC"]
+
+
+def items(api=BINDING, system=RULES, questions=6):
+    bodies = [api.request(system, [f"{document}Is {n} é?"]) for n in range(questions) for document in DOCUMENTS]
+    if api.name == "messages":
+        return [{"custom_id": str(n), "params": body} for n, body in enumerate(bodies)]
+    url = "/v1/chat/completions" if api.name == "chat" else "/v1/responses"
+    return [{"custom_id": str(n), "method": "POST", "url": url, "body": body} for n, body in enumerate(bodies)]
+
+
+def submit(client, requests):
+    """The total stats of a batch."""
+    return sum(
+        map(cachewrap.stats, client.messages.batches.results(client.messages.batches.create(requests=requests).id))
+    )
+
+
+def test_the_rest_reads_what_the_primer_wrote_and_the_saving_is_as_stated(fake):
+    given, client = items(), BINDING.client(fake)
+    prepared = primer, rest = cachewrap.prepare_batch(given)
+    assert given == items()
+    assert [item["custom_id"] for item in primer + rest] == [item["custom_id"] for item in given]
+    first = submit(client, primer)
+    fake.advance(3000)
+    second = submit(client, rest)
+    assert (first.calls, first.read_tokens, first.writes_by_ttl) == (3, 0, {"1h": 3 * 7001})
+    assert (second.read_tokens, second.write_tokens) == (15 * 7001, 0)
+    assert [request.body["requests"] for request in fake.requests if request.body] == [primer, rest]
+    assert prepared.saving == pytest.approx((first + second).saved, rel=0.01)
+    assert f"about ${prepared.saving:.4f} (62%)" in str(prepared)
+    assert copy.deepcopy(prepared).saving == prepared.saving
+
+
+def test_a_cold_batch_reads_nothing_even_after_a_plain_pre_warm(fake):
+    client = MESSAGES.client(fake)
+    cachewrap.prewarm(client, model=MESSAGES.model, system=RULES)
+    cold, again = submit(client, items(MESSAGES)), submit(client, items(MESSAGES))
+    assert (cold.read_tokens, cold.writes_by_ttl, again.read_tokens) == (0, {"5m": 18 * 2000}, 18 * 2000)
+
+
+@on(CHAT, RESPONSES, Api("chat", "openai", "gpt-5.4"))
+def test_openais_items(fake, api):
+    prepared = primer, rest = cachewrap.prepare_batch(items(api))
+    for item in primer + rest:
+        assert list(item) == ["custom_id", "method", "url", "body"]
+        api.open(fake.client("openai"), item["body"])
+    assert (len(primer), len(rest)) == (3, 15)
+    assert all(request.read_tokens > 6900 and not request.write_tokens for request in fake.requests[3:])
+    assert prepared.saving > 0
+
+
+def test_only_what_pays_at_the_long_lifetimes_price_is_primed():
+    pairs = items(system=None, questions=2)
+    prepared = cachewrap.prepare_batch(pairs)
+    assert (prepared, prepared.saving) == (([], pairs), 0)
+    assert "no saving is expected" in str(prepared)
+    assert len(cachewrap.prepare_batch(pairs, ttl="5m").primer) == 3
+    # Each further item of the primer would write the whole system prompt again.
+    primer, rest = cachewrap.prepare_batch(items(system=prose(50_000)))
+    assert (len(primer), {path for item in rest for path in markers(item)}) == (1, {"params.system.0"})
+
+
+def test_nothing_is_cut_where_reasoning_will_be_sent_back():
+    primer, rest = cachewrap.prepare_batch(items(), replays_thinking=True)
+    assert len(primer) == 1
+    assert [item["params"]["messages"] for item in primer + rest] == [item["params"]["messages"] for item in items()]
+
+
+def test_no_saving_is_stated_without_a_price():
+    prepared = cachewrap.prepare_batch(items(Api("messages", "anthropic", "claude-unheard-of")))
+    assert (len(prepared.primer), prepared.saving) == (3, None)
+    assert "cannot be estimated" in str(prepared)
+
+
+def test_an_empty_batch_and_a_bad_one():
+    assert cachewrap.prepare_batch([]) == ([], [])
+    with pytest.raises(ValueError, match=r"requests\[18\]: its custom_id '0' is also that of requests\[0\]"):
+        cachewrap.prepare_batch(items() * 2)
+    with pytest.raises(TypeError, match="not one dict"):
+        cachewrap.prepare_batch({"requests": items()})
+
+
+# The command
+
+
+def command(tmp_path, content):
+    (file := tmp_path / "job.jsonl").write_bytes(content)
+    return main(["batch", str(file), "-o", str(tmp_path / "out")])
+
+
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n\r\n")], ids=["clean", "as Windows saves it"])
+def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, start, end):
+    given = items()
+    given[4]["params"]["metadata"] = {"big": 2**70, "half": "\ud83d", "separator": "\u2028"}
+    assert command(tmp_path, (start + end.join(map(json.dumps, given))).encode()) == 0
+    files = (tmp_path / "out" / name for name in ("primer.jsonl", "rest.jsonl"))
+    prepared = cachewrap.prepare_batch(given)
+    assert tuple([json.loads(line) for line in file.read_bytes().splitlines()] for file in files) == prepared
+    assert str(prepared) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (b'{"custom_id": "x", ', "not JSON"),
+        (b'"caf\xe9"', "not UTF-8"),
+        (b"[]", "not a list"),
+        ({"params": {}}, "needs a custom_id"),
+        ({"custom_id": "x"}, "needs its request"),
+        ({"custom_id": "x", "params": {"messages": []}}, "has no model"),
+        ({"custom_id": "x", "params": {"model": "m"}}, "has no messages"),
+        ({"custom_id": "x", "params": {"model": "m", "messages": [1]}}, "wrong shape"),
+        ({"custom_id": "x", "url": "/v1/embeddings", "body": {"model": "m"}}, "its url must be"),
+        (items(CHAT)[1], "another API"),
+        (items()[0], "also that of line 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_line_is_named_and_nothing_is_written(tmp_path, capsys, line, words):
+    line = line if isinstance(line, bytes) else json.dumps(line).encode()
+    assert command(tmp_path, json.dumps(items()[0]).encode() + b"\n\n" + line) == 1
+    assert words in capsys.readouterr().err.partition("job.jsonl, line 3: ")[2]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_file_that_is_empty_missing_or_in_the_way(tmp_path, capsys):
+    (own := tmp_path / "rest.jsonl").write_text(text := json.dumps(items()[0]))
+    assert command(tmp_path, b"\n") == 1
+    assert main(["batch", str(tmp_path / "absent"), "-o", str(tmp_path)]) == 1
+    assert main(["batch", str(own), "-o", str(tmp_path)]) == 1
+    causes = ("has no batch items", "No such file", "would be overwritten")
+    assert all(map(str.__contains__, capsys.readouterr().err.splitlines(), causes))
+    assert own.read_text() == text
