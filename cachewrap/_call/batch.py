@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from math import isclose
 from typing import Any, cast
 
 from cachewrap._base.data import Json
@@ -83,12 +84,14 @@ def prepare(placed: Iterable[tuple[str, Any]], ttl: Lifetime, replays_thinking: 
             in_primer.add(index)
         sent[index] = _written(items[index], planned)
         bills.append(_bill(items[index], planned, read=0 if keys else min(plan.read, max(shared, default=0))))
+    priced = list(filter(None, bills))
+    saving = sum(bill.uncached - bill.input for bill in priced) if len(priced) == len(bills) else None
+    if saving is not None and isclose(saving, 0, abs_tol=1e-9):  # some models' batches have no price for a read
+        in_primer, saving = set(), 0.0
     primer = [item for index, item in enumerate(sent) if index in in_primer]
-    rest = [item for index, item in enumerate(sent) if index not in in_primer]
-    prepared = PreparedBatch((primer, rest))
-    if None not in bills:
-        prepared.input_cost = sum(bill.input for bill in bills if bill)
-        prepared.saving = sum(bill.uncached - bill.input for bill in bills if bill)
+    prepared = PreparedBatch((primer, [item for index, item in enumerate(sent) if index not in in_primer]))
+    if saving is not None:
+        prepared.input_cost, prepared.saving = sum(bill.input for bill in priced), saving
     return prepared
 
 

@@ -1,15 +1,15 @@
-"""Makes a job's calls as its schedule says, each in a thread or a task of its own, and hands over their results."""
+"""Makes a job's calls as its schedule says, in threads or in tasks, and hands over their results."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable
-from threading import Thread
 from typing import Any
 
 from cachewrap._base.context import Binding
@@ -49,6 +49,7 @@ class Job:
         self._progress = Progress(len(self.requests), lambda: self.step.cache_stats)
         self._has_one_model = len({str(one.get("model") or one.get("modelId")) for one in self.requests}) == 1
         self._started = self._delivered = 0
+        self._threads = ThreadPoolExecutor(self.concurrency, "cachewrap")  # it starts them only as they are needed
         self._tasks: set[asyncio.Task[None]] = set()
         # The calls share these with the caller's thread. None needs a lock, which an interrupt could leave held.
         self._in_flight: set[int] = set()
@@ -70,6 +71,7 @@ class Job:
             error.add_note(f"cachewrap.map stopped after {self._delivered:,} of {len(self.requests):,} calls.")
             raise
         finally:
+            self._threads.shutdown(wait=False, cancel_futures=True)
             for task in self._tasks:
                 task.cancel()
             self.step.end()
@@ -90,7 +92,7 @@ class Job:
     def _start(self, turn: Turn) -> None:
         self._started += 1
         if self.driver is SYNC:
-            Thread(target=copy_context().run, args=(SYNC.run, self._call(turn)), name="cachewrap", daemon=True).start()
+            self._threads.submit(copy_context().run, lambda: SYNC.run(self._call(turn)))
         else:
             self._tasks.add(task := asyncio.create_task(self._call(turn), name="cachewrap"))
             task.add_done_callback(self._tasks.discard)

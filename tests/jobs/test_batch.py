@@ -86,6 +86,11 @@ def test_no_saving_is_stated_without_a_price():
     assert "cannot be estimated" in str(prepared)
 
 
+def test_no_primer_is_asked_for_where_a_read_costs_no_less():
+    primer, rest = cachewrap.prepare_batch(items(Api("chat", "openai", "gpt-4o")))
+    assert (primer, len(rest)) == ([], 18)
+
+
 def test_an_empty_batch_and_a_bad_one():
     assert cachewrap.prepare_batch([]) == ([], [])
     with pytest.raises(ValueError, match=r"requests\[18\]: its custom_id '0' is also that of requests\[0\]"):
