@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import pytest
 from helpers.apis import BINDING, CHAT, MESSAGES, RESPONSES, Api, on, prose
@@ -43,6 +44,21 @@ def test_the_rest_reads_what_the_primer_wrote_and_the_saving_is_as_stated(fake):
     assert prepared.saving == pytest.approx((first + second).saved, rel=0.01)
     assert f"about ${prepared.saving:.4f} (62%)" in str(prepared)
     assert copy.deepcopy(prepared).saving == prepared.saving
+
+
+def test_the_documented_lines_give_every_result_once(fake):
+    page = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text("utf-8")
+    code = page.partition("## Batch APIs")[2].partition("```python")[2].partition("```")[0]
+    exec(code, {"cachewrap": cachewrap, "client": fake.client("anthropic"), "items": items(), "results": (found := [])})
+    assert sorted(int(one.custom_id) for one in found) == list(range(18))
+    assert sum(one.result.message.usage.cache_read_input_tokens > 0 for one in found) == 15
+
+
+def test_a_batch_that_has_markers_gets_no_more(fake):
+    _, rest = cachewrap.prepare_batch(items(MESSAGES))
+    twins = [{"custom_id": name, "params": MESSAGES.request(prose(900))} for name in "ab"]
+    submit(MESSAGES.client(fake), twins + rest)
+    assert fake.requests[0].body["requests"] == twins + rest
 
 
 def test_a_cold_batch_reads_nothing_even_after_a_plain_pre_warm(fake):
