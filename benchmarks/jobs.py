@@ -6,7 +6,6 @@ running llama-server, a small job is run against that real cache.
 """
 
 import multiprocessing
-import os
 import random
 import resource
 import sys
@@ -130,7 +129,7 @@ def peak_megabytes() -> float:
 def llama_cpp(url: str) -> None:
     print("| Order | Cached tokens | Prompt tokens | Prefill | Wall time |")
     for name in ("as given", "`map`"):
-        depots = [os.urandom(4).hex() for _ in range(4)]  # so that no earlier run is still cached
+        depots = random.sample(range(10**7, 10**8), 4)  # so that no earlier run is still cached
         texts = ["".join(f"{one} refunds {2 * days}% after {days} days.\n" for days in range(10, 40)) for one in depots]
         requests = [
             ask(document + question, model="local", max_tokens=1) for question, document in product(QUESTIONS, texts)

@@ -32,6 +32,16 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
     report.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
 
+    replay = commands.add_parser("replay", help="show what cachewrap would save, from logged requests and offline")
+    replay.add_argument("logs", nargs="+", metavar="FILE", help="a log of requests, or a folder of them")
+    replay.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    replay.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
+    replay.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
+    replay.add_argument("--rate", type=float, default=1.0, help="requests a second, where the log has no times")
+    replay.add_argument("--show-text", action="store_true", help="quote changed lines, and try volatile= on them")
+    replay.add_argument("--provider", metavar="P", help="the provider behind the log's hosts, as in wrap")
+    replay.add_argument("--model", metavar="M", help="the model behind the log's model ids, as in wrap")
+
     batch = commands.add_parser("batch", help="split a Batch API file into a primer and the rest, marked for the cache")
     batch.add_argument("file", metavar="FILE", help="JSON Lines of Anthropic's or OpenAI's batch items")
     batch.add_argument("-o", "--output", required=True, metavar="DIR", help="for primer.jsonl and rest.jsonl")

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from inspect import unwrap
 from typing import Any, NamedTuple
 
+from orjson import loads
+
 from cachewrap._base.data import Json
 from cachewrap._call.options import Options
 from cachewrap._dialects.choice import chat_dialect, invoke_dialect, responses_dialect
@@ -28,9 +30,7 @@ class SdkMethod(NamedTuple):
     def read(self, request: Json, provider: str, model: str) -> tuple[Dialect, Json]:
         """The dialect, and a body that has the same blocks as the one that the SDK will send."""
         if self.sdk == "bedrock":
-            from cachewrap._sdks.bedrock_operations import parsed
-
-            return (invoke_dialect(model), parsed(request["body"])) if "body" in request else (CONVERSE, request)
+            return (invoke_dialect(model), loads(request["body"])) if "body" in request else (CONVERSE, request)
         body = _plain(request | (request.get("extra_body") or {}))
         if self.sdk == "gemini" and "contents" in body:
             return GENERATE, _generate_body(request)
