@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from cachewrap._base.stats import CacheStats, Miss, PromptMap
     from cachewrap._call.batch import PreparedBatch, prepare_batch
     from cachewrap._call.steps import Step, step
+    from cachewrap._instrument import instrument, uninstrument
     from cachewrap._map import map
     from cachewrap._prewarm import KeptWarm, prewarm
     from cachewrap._stats.attach import NoStats, stats
@@ -24,11 +25,13 @@ __all__ = [
     "PreparedBatch",
     "PromptMap",
     "Step",
+    "instrument",
     "map",
     "prepare_batch",
     "prewarm",
     "stats",
     "step",
+    "uninstrument",
     "unwrap",
     "wrap",
 ]
@@ -37,6 +40,7 @@ if not TYPE_CHECKING:
     _HOMES = {
         "_stats.attach": ("NoStats", "stats"),
         "_base.guard": ("CacheWarning",),
+        "_instrument": ("instrument", "uninstrument"),
         "_prewarm": ("KeptWarm", "prewarm"),
         "_base.stats": ("CacheStats", "Miss", "PromptMap"),
         "_call.batch": ("PreparedBatch", "prepare_batch"),
