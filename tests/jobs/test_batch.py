@@ -73,7 +73,7 @@ def test_openais_items(fake, api):
     prepared = primer, rest = cachewrap.prepare_batch(items(api))
     for item in primer + rest:
         assert list(item) == ["custom_id", "method", "url", "body"]
-        api.open(fake.client("openai"), item["body"])
+        fake.client("openai").post(item["url"].removeprefix("/v1"), body=item["body"], cast_to=object)
     assert (len(primer), len(rest)) == (3, 15)
     assert all(request.read_tokens > 6900 and not request.write_tokens for request in fake.requests[3:])
     assert prepared.saving > 0
