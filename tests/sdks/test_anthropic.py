@@ -157,7 +157,7 @@ async def test_a_batch_marks_what_its_requests_share(fake, resource, is_async):
         results = await drained(resource(client).batches.results(batch.id))
     assert list(markers(fake.requests[0].body)) == ["requests.0.params.system.0", "requests.1.params.system.0"]
     assert batch.cache_stats.changes
-    assert [counts(result)[1:] for result in results] == [(0, 5000), (5000, 0), (0, 0)]
+    assert [counts(result)[1:] for result in results] == [(0, 5000), (0, 5000), (0, 0)]  # they run together
     assert results[2].result.message.cache_stats.cost == pytest.approx((902 * 2.5 + 5 * 12.5) / 1e6)  # half price
 
 

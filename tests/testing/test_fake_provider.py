@@ -408,7 +408,7 @@ def test_thread_refusals(fake):
 def test_batches(fake):
     batches, params = fake.client("anthropic").messages.batches, {"model": CLAUDE, "system": SYSTEM, "messages": [HI]}
     batch = batches.create(requests=[{"custom_id": f"{n}", "params": params | {"max_tokens": n}} for n in (0, 1, 2)])
-    assert counts(fake) == (5120, 5120)
+    assert counts(fake) == (0, 2 * 5120)  # they run together, so neither reads what the other writes
     assert [each.result.type for each in batches.results(batch.id)] == ["errored", "succeeded", "succeeded"]
 
 
