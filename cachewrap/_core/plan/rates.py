@@ -53,7 +53,7 @@ class Label(NamedTuple):
     rank: int = 0
     """For new text, how many segments follow it in its section. For text seen before, how often."""
     size: int = 0
-    """For an opening, its order of magnitude: a pasted document does not behave as a greeting does."""
+    """For new turns, their order of magnitude: a pasted document does not behave as a greeting does."""
 
 
 ANY_NEW = Label(Kind.NEW)

@@ -52,7 +52,7 @@ def divide(
 def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic, latest: PastRequest | None) -> dict[int, Label]:
     """By position. Later requests tend to branch off near the end of the head and near the end of the prompt."""
     if match.situation == Kind.APPENDED:
-        return {prompt.end: Label(Kind.APPENDED)}
+        return {prompt.end: Label(Kind.APPENDED, size=(prompt.end - match.end).bit_length() // 3)}
     head, last, situation = prompt.count(prompt.head_end), len(prompt.blocks), match.situation
     dropped = max(len(match.previous.keys) - 1 - prompt.count(match.end), 0) if match.previous else 0
     is_first, labels = not (match.end or traffic.route.calls), {}
