@@ -80,7 +80,8 @@ def prompt(
 def short_lines(conversation: int, question: int) -> Prompt:
     """A megabyte of short lines, which each conversation has its own of, and then a question."""
     table = "".join(f"{conversation},{row},open\n" for row in range(80_000))[:1_000_000]
-    return Prompt("Answer from the table.", [], [Turn("user", f"{table}\nQuestion {question}?", "")])
+    tools = [("tool_0", "Looks a row up.", _schema())]
+    return Prompt("Answer from the table.", tools, [Turn("user", f"{table}\nQuestion {question}?", "")])
 
 
 def _schema() -> dict:

@@ -151,7 +151,7 @@ def _marks(trial: Trial) -> bool:
 
 
 _CHECKS = (
-    Check("a repeated prefix is read, and any markers are accepted", _repeat, lambda trial: trial.rules.caches),
+    Check("a repeated prefix is read, and any breakpoints are accepted", _repeat, lambda trial: trial.rules.caches),
     Check("a pre-warm is read by a real call", _prewarm, lambda trial: trial.rules.caches),
     Check("a held burst writes once", _burst, lambda trial: trial.rules.caches),
     Check("a system message after the history is accepted", _late_system, lambda trial: trial.rules.late_system),

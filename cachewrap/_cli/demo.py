@@ -84,7 +84,7 @@ def _show(trial: Trial, results: Results, live: bool) -> None:
         change = f"{wrapped.cost / bare.cost - 1:+.0%}" if bare.cost and wrapped.cost else "unknown"
         print(row(name, wrapped.calls, *_bill(bare), *_bill(wrapped), change))
     print(f"\nBoth have a system prompt of about {SYSTEM_TOKENS:,} tokens. The agent's starts with the current time;")
-    print("the fan-out's calls start together on a cold cache. Bare calls set no cache markers.")
+    print("the fan-out's calls start together on a cold cache. Bare calls set no cache breakpoints.")
     print(f"\nEvery response has cache_stats:\n  {results.hit}")
     print(f"\nAfter one word of the system prompt is edited, cache_stats.miss says:\n  {results.missed.miss}")
 
