@@ -197,10 +197,8 @@ def _plan(
     target, rules, is_whole = given.target, given.target.rules, given.previous_id is None
     match = match_prefix(prompt, index, lookups, given.previous_tail, arranged.layout.moved, arranged.may_edit, now)
     observe_ending(traffic, prompt, match)
-    # Workers that read each other's writes without hearing of them would not make the same new cut.
-    is_shared_unseen = match.situation == Kind.ELSEWHERE and traffic.route.elsewhere.chance(now) > 0.5
     latest, parent = _latest_keys(traffic), match.parent
-    segments = divide(prompt, match, traffic, index.get(latest[0]), arranged.may_edit and not is_shared_unseen)
+    segments = divide(prompt, match, traffic, index.get(latest[0]), arranged.may_edit)
     continued = None if is_whole else index.get(response_key(target, given.previous_id))
     if continued:
         count_return(traffic, rules, Sender(continued, 0, continued.end), now)

@@ -59,7 +59,7 @@ def describe(method: Callable[..., Any]) -> SdkMethod | None:
 def _generate_body(request: Json) -> Json:
     from google.genai import _transformers, types
 
-    config = types.GenerateContentConfig.model_validate(request.get("config") or {})
+    config: Any = types.GenerateContentConfig.model_validate(request.get("config") or {})
     system = config.system_instruction and _transformers.t_content(config.system_instruction)
     body = {
         "tools": [{"tool": tool} for tool in config.tools or ()],  # which may be a function

@@ -146,16 +146,16 @@ def test_threads_and_several_loops_share_a_store(fake, caller):
 
 @on(*MARKING)
 @pytest.mark.parametrize("joined", [False, True], ids=["blocks", "one string"])
-def test_a_shared_part_is_discovered_from_the_second_request(fake, caller, api, joined):
+def test_a_shared_part_of_one_string_is_discovered_from_the_second_request(fake, caller, api, joined):
     client = caller(api)
     turns = [[SYSTEM, *(prose(300, (number, part)) for part in range(3))] for number in range(8)]
     requests = [api.request(None, ["\n\n".join(turn) if joined else turn]) for turn in turns]
     with paused(fake.first_tokens):
         calls = [client.start(client.call(request, stream=True)) for request in requests]
-        waiting(6)
-        fake.arrived(2)
+        waiting(7 - joined)
+        fake.arrived(1 + joined)
     results(calls)
-    assert len(fake.writers) == 2
+    assert len(fake.writers) == 1 + joined
 
 
 @on(MESSAGES, RESPONSES, CONVERSE, GEMINI)

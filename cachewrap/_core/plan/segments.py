@@ -71,7 +71,8 @@ def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic, latest: Pa
     stats = traffic.route if traffic.route.calls or prompt.head_end >= WORTH_A_CUT else traffic.endpoint
     for endings, start, stop in ((stats.head_endings, 0, head), (stats.turn_endings, head, last)):
         index = next((index for index in reversed(prompt.texts) if start <= index < stop), None) if endings else None
-        if index is not None and prompt.ends[index + 1] > match.end:
+        # A conversation that moves between workers would lose a cut that only this one foresaw.
+        if index is not None and situation != Kind.ELSEWHERE and prompt.ends[index + 1] > match.end:
             lines = max(len(prompt.outline(index).lines) - max(endings), 0)
             end = prompt.ends[index] + line_start(prompt.blocks[index], lines)
             if end >= max(match.end, prompt.ends[index]) + WORTH_A_CUT:
