@@ -55,7 +55,7 @@ def write_log(log):
             clock.return_value += seconds
 
         client = cachewrap.wrap(fake.client("anthropic"), log=log)
-        for work, model in ((agent, "claude-opus-5-5"), (triage, "claude-sonnet-5-5"), (review, "claude-sonnet-4-6")):
+        for work, model in ((agent, "claude-opus-5-5"), (triage, "claude-opus-5"), (review, "claude-sonnet-4-6")):
             cachewrap.step(work)(Trial(SDKS["anthropic"], model, client), wait)
 
 

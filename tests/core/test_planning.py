@@ -4,7 +4,7 @@ import contextlib
 import warnings
 
 import pytest
-from helpers.apis import CHAT, CONVERSE, GATEWAY, MARKING, MESSAGES, RESPONSES, Api, on, prose
+from helpers.apis import BINDING, CHAT, CONVERSE, GATEWAY, MARKING, MESSAGES, RESPONSES, Api, on, prose
 from helpers.wire import marker_count, share_of_uncached, texts
 
 import cachewrap
@@ -357,9 +357,9 @@ def test_a_busy_prompt_that_shares_only_its_head_keeps_one_routing_key(fake, wai
 
 
 def test_personal_system_prompts_are_written_while_the_first_replies_are_awaited(fake, wait):
-    client = MESSAGES.client(fake)
+    client = BINDING.client(fake)
     for user in range(14):
         with losing_the_cache():
-            last = MESSAGES.ask(client, f"Customer {user:03}\n{HANDBOOK}")
+            last = BINDING.ask(client, f"Customer {user:03}\n{HANDBOOK}")
         wait(8)
     assert last.write_tokens >= 3000

@@ -40,7 +40,8 @@ class Kind(StrEnum):
     FIRST_HEAD = auto()
     CHANGED_HEAD = auto()
     PERSONAL_HEAD = auto()
-    """A head that differs from the last one in a line or two, as it does for each user of a chat."""
+    """A head that differs from the last one in a line or two, as it does for each user of a chat, and that may not be
+    cut. It is cached whole or not at all, so its conversation is given longer to go on."""
     SEEN_HEAD = auto()
     SEEN_TURNS = auto()
     NEW = auto()

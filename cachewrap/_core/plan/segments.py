@@ -33,7 +33,7 @@ def divide(
                 segments.append(Segment(end, times, label))
                 if end == stop:
                     break
-    labels = _new_labels(prompt, match, traffic, latest)
+    labels = _new_labels(prompt, match, traffic, None if may_cut else latest)
     segments += [Segment(end, 1, labels[end]) for end in sorted(labels) if end > match.end]
     if prompt.rules.caching != "markers":
         return segments
