@@ -60,11 +60,9 @@ class Generate(SdkRequest):
         self._cache_version: Json = {}
 
     def stored_caches(self) -> tuple[StoredCaches, CacheApi] | None:
-        """The Gemini API's v1 has none. We go to v1beta for them, unless the caller chose the version."""
+        """The Gemini API's v1 has none. A caller who asks for them is taken to v1beta."""
         api, asked = self.api, getattr(self.http_options, "api_version", None)
         if not api.vertexai and (asked or api._http_options.api_version) == "v1":
-            if asked or not getattr(api, "is_default_api_version", False):
-                return None
             self._cache_version = {"api_version": "v1beta"}
         return self._caches, self
 

@@ -123,20 +123,12 @@ def test_a_cache_never_stands_in_for_other_content(fake, storing, difference):
     assert fake.requests[-1].body.get("cachedContent") != fake.requests[2].body["cachedContent"]
 
 
-@pytest.mark.recent
 def test_only_requests_that_involve_a_stored_cache_leave_the_default_api_version(fake, storing):
     client = storing()
     for number in range(3):
         client.run(client.call(GEMINI.request(SYSTEM, [str(number)])))
     assert sent(fake) == ["plain", "create", "cached", "cached"]
     assert [request.path.split("/")[1] for request in fake.requests] == ["v1", "v1beta", "v1beta", "v1beta"]
-
-
-def test_a_caller_that_chose_v1_gets_no_stored_cache(fake):
-    client = cachewrap.wrap(fake.client("gemini", http_options={"api_version": "v1"}), stored_caches=True)
-    for number in range(3):
-        GEMINI.ask(client, SYSTEM, [str(number)])
-    assert sent(fake) == ["plain"] * 3
 
 
 def test_the_callers_own_cache_is_left_alone(fake, storing):
