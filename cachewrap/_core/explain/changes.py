@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cached_property
 
 from cachewrap._base.data import common_length
 from cachewrap._base.stats import Miss, Reason
@@ -32,7 +33,7 @@ class Change:
         self.in_head = self.position < prompt.head_end
         self.runs: list[Run] = repeated_runs(planned, earlier, max(self.position, planned.match.end))
 
-    @property
+    @cached_property
     def reusable(self) -> int:
         """The bytes that could have been read had nothing come between."""
         shared = self.planned.match.end + sum(run.size for run in self.runs)

@@ -43,10 +43,11 @@ def divide(
         else prompt.ends[prompt.count(end)]
         for end, _, _ in segments
     )
-    by_end = {
-        end: segment._replace(end=end) for end, segment in reversed(list(zip(ends, segments, strict=True))) if end
-    }
-    return list(reversed(by_end.values()))
+    by_end: dict[int, Segment] = {}
+    for end, segment in zip(ends, segments, strict=True):
+        if end:  # of those that now end at one place, the first stands for all
+            by_end.setdefault(end, segment._replace(end=end))
+    return list(by_end.values())
 
 
 def _new_labels(prompt: Prompt, match: PrefixMatch, traffic: Traffic, latest: PastRequest | None) -> dict[int, Label]:
