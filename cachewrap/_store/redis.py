@@ -98,7 +98,6 @@ class RedisStore(MemoryStore):
 
     def after_fork(self) -> None:
         super().after_fork()
-        self._server.forget()
         self._jobs = Jobs(QUEUE_BYTES)
 
     def fetch(self, endpoint: int, route: int, keys: Sequence[int]) -> Job[None]:

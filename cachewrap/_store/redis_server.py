@@ -1,6 +1,8 @@
 """Connects to whatever is at a Redis URL: one server, or a cluster."""
 
+import os
 import re
+from concurrent.futures import Future
 from typing import Any
 
 from cachewrap._store import jobs
@@ -26,17 +28,19 @@ class Server:
             "retry": Retry(NoBackoff(), 0),
         }
         self._single: Any = redis.Redis.from_url(self._url, **self._settings)  # now, so that a bad URL raises now
-        self._client: Any = None
+        self._clients: dict[int, Future[Any]] = {}
+        """By process, since a cluster's client has locks that may be held at a fork."""
 
     def client(self) -> Any:
-        """Blocks the first time, to ask what the server is."""
-        self._client = client = self._client or self._connect()
-        return client
-
-    def forget(self) -> None:
-        """After a fork. One server's client renews its own connections, but a cluster's has locks that may be held."""
-        if self._client is not self._single:
-            self._client = None
+        """Blocks the first time, to ask what the server is. Threads that come meanwhile share that one attempt."""
+        attempt, process = Future[Any](), os.getpid()
+        if (first := self._clients.setdefault(process, attempt)) is attempt:
+            try:
+                attempt.set_result(self._connect())
+            except BaseException as error:
+                del self._clients[process]
+                attempt.set_exception(error)
+        return first.result()
 
     def _connect(self) -> Any:
         import redis

@@ -331,6 +331,18 @@ def test_workers_share_a_cluster_through_any_of_its_nodes(fake, cluster, caller)
     assert (len(fake.requests), len(fake.writers)) == (32, 1)
 
 
+def test_a_cold_burst_connects_to_a_cluster_once(cluster, caller):
+    """Otherwise a call that is still connecting when the URL's node dies would report a healthy cluster as down."""
+
+    def asked_for_slots(calls):
+        cluster[1].db.config_resetstat()
+        cluster[1].db.client_pause(200)  # so that every call begins before the first has connected
+        results(caller(MESSAGES, store=cluster[1].new_worker()).burst(range(calls), stream=True))
+        return cluster[1].db.info("commandstats")["cmdstat_cluster|slots"]["calls"]
+
+    assert asked_for_slots(8) == asked_for_slots(1)
+
+
 @pytest.mark.parametrize("killed", range(3), ids=["with_our_keys", "in_the_url", "neither"])
 def test_killing_a_clusters_node_in_mid_burst_loses_no_call_and_makes_one_write(fake, cluster, caller, killed):
     stores = [cluster[1].new_worker() for _ in range(4)]
