@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -62,6 +63,11 @@ def start(fake, tmp_path):
 def finish(process, given=None):
     output, errors = process.communicate(given, timeout=6 * PATIENCE)
     return process.returncode, output, errors
+
+
+def next_line(process):
+    assert select.select([process.stdout], [], [], 3 * PATIENCE)[0], "the program wrote nothing"
+    return process.stdout.readline()
 
 
 def pool(method):
@@ -150,14 +156,22 @@ WAITING = """if True:
 """
 
 
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["default", "ignored"])
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
-def test_a_signal_reaches_the_program(start, name):
-    process = start("--", PYTHON, "-c", WAITING, name)
-    process.stdout.readline()
-    process.send_signal(number := getattr(signal, name))
-    assert int(process.stdout.readline()) == number
+def test_a_signal_reaches_the_program(start, name, inherited):
+    number = getattr(signal, name)
+    process = start("--", PYTHON, "-c", WAITING, name, preexec_fn=lambda: signal.signal(number, inherited))
+    next_line(process)
+    process.send_signal(number)
+    assert int(next_line(process)) == number
     process.send_signal(signal.SIGUSR2)
     assert finish(process)[:2] == (3, "")
+
+
+def test_under_nohup_the_program_ignores_a_hangup(start):
+    program = "import signal; print(signal.getsignal(signal.SIGHUP).name)"
+    process = start("--", PYTHON, "-c", program, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    assert finish(process)[:2] == (0, "SIG_IGN\n")
 
 
 def test_ctrl_c_reaches_the_program_once(start):
@@ -167,10 +181,10 @@ def test_ctrl_c_reaches_the_program_once(start):
     keyboard, terminal = os.openpty()
     attach = {"stdin": terminal, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
     process = start("--", PYTHON, "-c", WAITING, "SIGINT", **attach)
-    process.stdout.readline()
+    next_line(process)
     process.send_signal(signal.SIGSTOP)  # so that a second one could not merge with the first
     os.write(keyboard, b"\x03")
-    assert int(process.stdout.readline()) == signal.SIGINT
+    assert int(next_line(process)) == signal.SIGINT
     process.send_signal(signal.SIGCONT)
     process.send_signal(signal.SIGUSR2)
     assert finish(process)[:2] == (3, "")

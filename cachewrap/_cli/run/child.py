@@ -25,10 +25,17 @@ def run(command: list[str], environment: dict[str, str]) -> int:
             process.send_signal(number)
 
     numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so for the command.
-    handlers = {one: signal.signal(one, forward) for one in numbers if signal.getsignal(one) != signal.SIG_IGN}
+    handlers = {one: signal.signal(one, forward) for one in numbers}
+    ignored = [one for one, handler in handlers.items() if handler == signal.SIG_IGN]
+
+    def ignore_again() -> None:
+        """As under nohup. They are forwarded all the same, since the command may set a handler of its own."""
+        for one in ignored:
+            signal.signal(one, signal.SIG_IGN)
+
     try:
-        process = subprocess.Popen(command, env=environment, close_fds=False)
+        before = ignore_again if ignored else None
+        process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=before)
         for number in early:
             process.send_signal(number)
         return process.wait()
