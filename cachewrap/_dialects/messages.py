@@ -47,6 +47,7 @@ class MessagesEditor(Editor):
     name = "messages"
     breakpoint_field = "cache_control"
     media_kinds = frozenset({"image"})
+    late_tool = "a tool_addition block in a later system message"
     prefix_fields = frozenset({
         *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),
         *("output_config", "output_format", "context_management", "anthropic_version", "anthropic_beta"),

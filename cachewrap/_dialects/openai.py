@@ -204,6 +204,7 @@ class ResponsesEditor(_OpenAIEditor):
     markable_kinds = frozenset({"input_text", "input_image", "input_file"})
     media_kinds = frozenset({"input_image", "input_file"})
     string_system = True
+    late_tool = "an additional_tools item in the input"
     prefix_fields = _PREFIX_FIELDS | {"instructions", "input", "prompt", "text", "previous_response_id", "truncation"}
 
     def rows(self, body: Json) -> list[Json]:
@@ -278,6 +279,7 @@ class GatewayResponsesEditor(ResponsesEditor):
     """Claude behind OpenRouter's Responses. Its only breakpoint is on the request, and lands on the newest turn."""
 
     name = "gateway-responses"
+    late_tool = ""
     implicit_by_default = False
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:

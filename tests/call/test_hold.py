@@ -321,8 +321,9 @@ def test_a_forked_child_waits_for_none_of_its_parents_calls_or_locks(fake, calle
 
 @pytest.mark.parametrize(("is_async", "size"), [(False, 256), (True, 1000)], ids=["threads", "asyncio"])
 def test_a_large_burst_makes_one_write(fake, caller, is_async, size):
+    client = caller(MESSAGES, is_async, {"timeout": 4 * PATIENCE})  # the SDK's 5 s to connect is short for so many
     with paused(fake.first_tokens):
-        calls = caller(MESSAGES, is_async).burst(range(size), stream=True, system=prose(1200))
+        calls = client.burst(range(size), stream=True, system=prose(1200))
         waiting(size - 1)
     results(calls)
     assert (len(fake.requests), len(fake.writers)) == (size, 1)

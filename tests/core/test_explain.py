@@ -159,6 +159,23 @@ def test_beyond_the_lookback_of_the_callers_own_marker(fake, api):
     assert named(stats) == ("beyond_lookback", "messages[0].content[0]")
 
 
+@on(CHAT, RESPONSES)
+def test_the_providers_own_breakpoint_looks_back_only_to_the_ends_of_messages(fake, api):
+    client = api.client(fake, mode="observe")
+    api.ask(client, HANDBOOK, [TURNS[:2]])
+    stats = api.ask(client, HANDBOOK, [TURNS[:3]])
+    assert (stats.read_tokens, stats.miss.reason) == (0, "beyond_lookback")
+
+
+@on(GEMINI)
+def test_shared_text_that_only_seems_to_reach_the_minimum(fake, api):
+    """Its characters take three bytes each, so its share of the prompt's tokens is overestimated."""
+    client, system = api.client(fake), prose(3500) + "東" * 1600
+    api.ask(client, system)
+    miss = api.ask(client, system, [prose(2000, "long")]).miss
+    assert (fake.requests[0].input_tokens < 4096, miss.reason) == (True, "below_minimum")
+
+
 @on(*ALL)
 def test_sent_before_the_first_write_was_readable(fake, api):
     client, fake.first_token_delay = api.client(fake, hold=0), 0.5

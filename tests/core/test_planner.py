@@ -50,6 +50,15 @@ def test_a_match_ends_at_the_last_line_in_common(plan):
     assert plan(1, f"{document}\nWho read it?").plan.cuts == (8000 + len(document) + 1,)
 
 
+def test_segments_stay_in_order_where_the_last_shared_line_cannot_be_cut(plan):
+    """No block may end in so many blank lines."""
+    start, first = ("Hello.", "Hi."), prose(1000, "first") + "\n"
+    both = first + prose(1000, "second") + "\n" * 300
+    for now, text in enumerate([first, first, both, first, both]):
+        planned = plan(now, *start, f"{text}Question {now}?")
+    assert [segment.end for segment in planned.planner.segments] == [8000, 8009 + len(first), planned.prompt.end]
+
+
 @pytest.mark.parametrize("chance", [0.3, 0.6, 0.9])
 def test_the_closed_form_is_where_the_recursion_settles(chance):
     terms = {300: _Terms(write=1.25, read=0.1, lapse=0.2)}

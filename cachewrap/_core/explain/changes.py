@@ -15,11 +15,6 @@ from cachewrap._core.plan.rates import Kind
 from cachewrap._core.prompt.editor import SYSTEM, TOOLS
 from cachewrap._core.stages import Planned
 
-_ADDING_A_TOOL = {
-    "messages": "Add it with a tool_addition block in a later system message, which leaves `tools` as it was.",
-    "responses": "Add it with an additional_tools item in the input, which leaves `tools` as it was.",
-}
-
 
 class Change:
     """Where this request parts from an earlier one, and what the two share behind that place."""
@@ -76,7 +71,8 @@ class Change:
         added = len(now) - len(before) if now and before else 0
         what = "was added" if added > 0 else "was removed" if added else "changed"
         can_add = added > 0 and self.earlier is self.planned.match.previous and self.prompt.rules.late_system
-        fix = _ADDING_A_TOOL.get(given.editor.name, "") if can_add else ""
+        way = given.editor.late_tool if can_add else ""
+        fix = way and f"Add it with {way}, which leaves `tools` as it was."
         return miss("tools_changed", f"{place} {what}", tokens, place, fix)
 
     def _moved_line(self, tokens: float) -> Miss | None:

@@ -14,6 +14,8 @@ from cachewrap._core.stages import Planned
 
 NOTICEABLE = 200
 """Fewer lost tokens than this, or than a twentieth of what could have been read, are not a miss."""
+ROUGHLY = 1.15
+"""The tokens in a part of a prompt are estimated from its bytes, and may be overstated this much."""
 
 
 class Explanation(NamedTuple):
@@ -155,6 +157,9 @@ class _Explainer:
             return miss("route_switched", detail, tokens, "upstream", "Have the gateway keep to one upstream provider.")
         if past.time > entry.touched + entry.lifetime:
             return self._expired(entry, entry.touched, tokens)
+        size, least = round(position * self.per_byte), self.rules.minimum
+        if not self.read and position < self.prompt.end and size < least * ROUGHLY:
+            return miss("below_minimum", f"about {size:,} shared tokens may be under the minimum of {least:,}")
         return miss("provider_miss", "the provider missed a prefix that had not changed", tokens)
 
     def _expired(self, entry: Entry, since: float, tokens: float) -> Miss:

@@ -35,7 +35,7 @@ SPARE_CHANCE = 0.02
 MOST_ENTRIES = 12
 """The cache entries remembered along one prompt. A request can mark only four."""
 IMPLICIT_LOOKBACK = 40
-"""In blocks: the provider's own breakpoint looks at twenty earlier turns."""
+"""In blocks: the provider's own breakpoint looks at the ends of twenty earlier turns."""
 RECENT_ENDINGS = 4
 """Of how many texts that came back in part it is remembered how many last lines did not. The most is assumed."""
 REQUESTS_PER_KEY = 15

@@ -184,7 +184,11 @@ class Planner(NamedTuple):
             if (
                 rules.caching == "automatic"
                 or (after and blocks_between(entry.position, after[0]) < rules.lookback)
-                or (newest >= entry.position and blocks_between(entry.position, newest) < IMPLICIT_LOOKBACK)
+                or (
+                    newest >= entry.position
+                    and blocks_between(entry.position, newest) < IMPLICIT_LOOKBACK
+                    and entry.position == prompt.row_start(prompt.locate(entry.position)[0] + 1)
+                )
             ):
                 read = entry.position if entry.position >= least else 0
                 break

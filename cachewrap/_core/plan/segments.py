@@ -1,6 +1,6 @@
 """Divides a prompt into segments, and labels each with what is known of its text."""
 
-from itertools import islice
+from itertools import accumulate, islice
 
 from cachewrap._core.plan.constants import FAMILIAR
 from cachewrap._core.plan.match import PrefixMatch
@@ -44,7 +44,7 @@ def divide(
         for end, _, _ in segments
     )
     by_end: dict[int, Segment] = {}
-    for end, segment in zip(ends, segments, strict=True):
+    for end, segment in zip(accumulate(ends, max), segments, strict=True):
         if end:  # of those that now end at one place, the first stands for all
             by_end.setdefault(end, segment._replace(end=end))
     return list(by_end.values())
