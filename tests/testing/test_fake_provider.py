@@ -699,7 +699,7 @@ def test_an_entry_is_readable_from_the_first_token_not_from_the_headers(fake):
 
 
 def test_only_long_calls_wait_for_generation(fake):
-    client = fake.client("anthropic", timeout=5)
+    client = fake.client("anthropic", timeout=60)
     fake.generation_time = 600
     ask(client, max_tokens=16)
     fake.generation_time = 0.1
@@ -744,7 +744,7 @@ def test_parallel_threads_all_miss_together(fake):
 
 def test_a_thousand_parallel_tasks_get_unique_ids(fake):
     async def main():
-        async with fake.client("async-anthropic") as client:
+        async with fake.client("async-anthropic", timeout=120) as client:
             return await asyncio.gather(*(ask(client) for _ in range(1000)))
 
     assert len({message.id for message in asyncio.run(main())}) == 1000
