@@ -18,7 +18,7 @@ from cachewrap._store.store import PROCESS_STORE
 from cachewrap.testing import FakeProvider
 from helpers.sdks import SYSTEM, done, drained
 
-PATIENCE = 20
+PATIENCE = 60
 """Seconds after which a test gives up. No passing test waits for it."""
 sides = pytest.mark.parametrize("is_async", [False, True], ids=["threads", "asyncio"])
 kinds = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])

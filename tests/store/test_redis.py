@@ -80,13 +80,24 @@ class Server:
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
+def finish_jobs(monkeypatch):
+    """Waits for the stores' background jobs. One that outlived its server would warn in the next test."""
+    queues = []
+    monkeypatch.setattr(_redis, "Jobs", lambda size: queues.append(made := jobs.Jobs(size)) or made)
+    return lambda: until(lambda: not any(queue._queued for queue in queues))
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch, finish_jobs):
     monkeypatch.setattr(jobs, "TIMEOUT", PATIENCE)
     monkeypatch.setattr(jobs, "SLOW_SECONDS", PATIENCE)
     server = Server(tmp_path)
-    yield server
-    server.kill()
-    _redis.store_at.cache_clear()
+    try:
+        yield server
+        finish_jobs()
+    finally:
+        server.kill()
+        _redis.store_at.cache_clear()
 
 
 @pytest.fixture
@@ -142,7 +153,7 @@ def test_a_route_has_the_same_name_in_every_process(fake, server):
             cachewrap.wrap(client, provider=api.provider, store="{server.url}")
             api.ask(client, apis.prose(5000), tools=["a"])
     """
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True, timeout=6 * PATIENCE)
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True, timeout=2 * PATIENCE)
     known = [api.ask(api.client(fake, store=server.url), SYSTEM, tools=["a"]).prompt.stable_end >= 5000 for api in ALL]
     assert known == [True] * len(ALL)
 
@@ -282,7 +293,7 @@ class Node(Server):
 
 
 @pytest.fixture
-def cluster(server, tmp_path):
+def cluster(server, tmp_path, finish_jobs):
     """Three masters: the one that has our slot, and then the others. Nodes that a test adds are killed with them."""
     nodes = []
     try:
@@ -292,6 +303,7 @@ def cluster(server, tmp_path):
         until(lambda: all("state:ok" in str(node.tell("INFO")) for node in nodes))
         nodes.insert(0, nodes.pop(nodes[0].tell("KEYSLOT", _redis.PREFIX) * 3 // 16384))
         yield nodes
+        finish_jobs()
     finally:
         for node in nodes:
             node.kill()
