@@ -306,7 +306,7 @@ def test_a_stream_still_open_at_exit_is_counted(fake):
         kept, _ = (client.responses.create(model="gpt-5", input="Hello.", stream=True) for _ in range(2))
         del _
     """
-    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=2 * PATIENCE, check=False)
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=6 * PATIENCE, check=False)
     assert (ended.stdout.split(), ended.stderr) == ([b"True", b"True"], b"")
 
 
@@ -543,7 +543,7 @@ def test_warnings_go_on_after_any_number_of_them(fake):
 
 def test_the_price_list_is_loaded_before_any_call():
     script = "import sys, openai, cachewrap; cachewrap.wrap(openai.OpenAI(api_key='key')); sys.modules['genai_prices']"
-    subprocess.run([sys.executable, "-c", script], timeout=2 * PATIENCE, check=True)
+    subprocess.run([sys.executable, "-c", script], timeout=6 * PATIENCE, check=True)
 
 
 def test_a_hold_lets_other_greenlets_run_when_gevent_patches_after_the_import(fake):
@@ -563,7 +563,7 @@ def test_a_hold_lets_other_greenlets_run_when_gevent_patches_after_the_import(fa
         pool.Pool().map(ask, range(4))
     """
     fake.first_token_delay = 0.2
-    subprocess.run([sys.executable, "-c", script], timeout=2 * PATIENCE, check=True)
+    subprocess.run([sys.executable, "-c", script], timeout=6 * PATIENCE, check=True)
     assert (len(fake.requests), len(fake.writers)) == (4, 1)
 
 

@@ -325,5 +325,5 @@ def test_a_large_burst_makes_one_write(fake, caller, is_async, size):
     with paused(fake.first_tokens):
         calls = client.burst(range(size), stream=True, system=prose(1200))
         waiting(size - 1)
-    results(calls)
+    results(calls, 6 * PATIENCE)
     assert (len(fake.requests), len(fake.writers)) == (size, 1)

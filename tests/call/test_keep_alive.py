@@ -216,7 +216,7 @@ def test_it_never_keeps_the_process_alive(fake):
         client = cachewrap.wrap(anthropic.AsyncAnthropic(**where), provider="anthropic")
         other = asyncio.run(cachewrap.prewarm(client, **request))
     """
-    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=2 * PATIENCE, check=False)
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=6 * PATIENCE, check=False)
     assert (ended.returncode, ended.stderr, len(fake.requests)) == (0, b"", 2)
 
 

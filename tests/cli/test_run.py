@@ -61,12 +61,12 @@ def start(fake, tmp_path):
 
 
 def finish(process, given=None):
-    output, errors = process.communicate(given, timeout=2 * PATIENCE)
+    output, errors = process.communicate(given, timeout=6 * PATIENCE)
     return process.returncode, output, errors
 
 
 def next_line(process):
-    assert select.select([process.stdout], [], [], PATIENCE)[0], "the program wrote nothing"
+    assert select.select([process.stdout], [], [], 3 * PATIENCE)[0], "the program wrote nothing"
     return process.stdout.readline()
 
 
@@ -110,7 +110,7 @@ def test_a_servers_workers_are_reached_and_it_stops_on_sigterm(fake, start, serv
         command = [PYTHON, "-m", server, "--workers", "2", *arguments[server].split()]
         process = start("--", *command, pass_fds=[fd], env={"HOME": ".", "XDG_RUNTIME_DIR": "."})
         for _ in range(3):
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=2 * PATIENCE).read()
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=6 * PATIENCE).read()
     process.terminate()
     status, _, errors = finish(process)
     assert (status, "cachewrap: 3 calls" in errors) == (0, True), errors

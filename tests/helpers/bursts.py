@@ -18,7 +18,7 @@ from cachewrap._store.store import PROCESS_STORE
 from cachewrap.testing import FakeProvider
 from helpers.sdks import SYSTEM, done, drained
 
-PATIENCE = 60
+PATIENCE = 20
 """Seconds after which a test gives up. No passing test waits for it."""
 sides = pytest.mark.parametrize("is_async", [False, True], ids=["threads", "asyncio"])
 kinds = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
@@ -44,8 +44,8 @@ def warns_once(match=None):
     assert [warning.category for warning in caught].count(cachewrap.CacheWarning) == 1
 
 
-def results(futures):
-    return [future.result(PATIENCE) for future in futures]
+def results(futures, patience=PATIENCE):
+    return [future.result(patience) for future in futures]
 
 
 class Provider(FakeProvider):

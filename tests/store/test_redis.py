@@ -153,7 +153,7 @@ def test_a_route_has_the_same_name_in_every_process(fake, server):
             cachewrap.wrap(client, provider=api.provider, store="{server.url}")
             api.ask(client, apis.prose(5000), tools=["a"])
     """
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True, timeout=2 * PATIENCE)
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True, timeout=6 * PATIENCE)
     known = [api.ask(api.client(fake, store=server.url), SYSTEM, tools=["a"]).prompt.stable_end >= 5000 for api in ALL]
     assert known == [True] * len(ALL)
 
