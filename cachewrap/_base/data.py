@@ -7,6 +7,8 @@ from typing import Any
 from xxhash import xxh3_64_intdigest as xxh3
 
 Json = dict[str, Any]
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading a body of the wrong shape raises."""
 
 
 def dig(holder: Any, *path: str) -> Any:

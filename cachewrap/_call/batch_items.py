@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from cachewrap._base.data import Json, digest
+from cachewrap._base.data import MALFORMED, Json, digest
 from cachewrap._base.rules import rules_for
 from cachewrap._call.options import Options
 from cachewrap._core.job.prompts import JobPrompt, read_prompt
@@ -63,7 +63,7 @@ def _read_item(given: Any, options: Options) -> Item:
     rules = rules_for(provider, editor.name, model, options.rules)
     try:
         prompt = read_prompt(editor, rules, body["model"], body)
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except MALFORMED:
         raise BadItem(f"its {field} holds messages, tools or a system prompt of the wrong shape.") from None
     if not prompt.ends[-1] and not body.get("prompt"):  # which names one that OpenAI has stored
         raise BadItem(f"its {field} has no {editor.keys[-1]}.")

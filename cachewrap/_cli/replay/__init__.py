@@ -4,16 +4,13 @@
 try, and `arms` gathers the figures, which `words` and `show` present.
 """
 
-import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
-from json import dumps
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from cachewrap._call.options import checked
-from cachewrap._cli.console import fail, printable
+from cachewrap._cli.console import fail
 from cachewrap._cli.progress import progress
 from cachewrap._cli.replay import show, words
 from cachewrap._cli.replay.arms import compare
@@ -21,8 +18,8 @@ from cachewrap._cli.replay.calls import Calls
 from cachewrap._cli.replay.endpoints import Hints
 from cachewrap._cli.replay.files import Unreadable, find
 from cachewrap._cli.replay.formats import SUPPORTED
+from cachewrap._cli.report.output import NEEDS_RICH, can_show, present
 
-_TOP = 10
 _SLOWEST = 1 / 86_400
 
 
@@ -37,8 +34,8 @@ def run(
     provider: str | None = None,
     model: str | None = None,
 ) -> int:
-    if not (json or html or find_spec("rich")):
-        return fail("the terminal report needs the extra cachewrap[report]; --json and --html work without it")
+    if not can_show(json, html):
+        return fail(NEEDS_RICH)
     if not _SLOWEST <= rate < inf:
         return fail(f"--rate is in requests a second, and must be at least one a day, not {rate:g}")
     if html and Path(html).is_file() and Path(html).suffix not in (".html", ".htm"):  # `--html *.jsonl`
@@ -56,13 +53,7 @@ def run(
             why = words.left_out(figures["left_out"]) if figures["left_out"] else f"Supported: {SUPPORTED}"
             return fail(f"found no model call to replay. {why}")
         figures["wrap"] = words.wrap_line(figures)
-        if html:
-            Path(html).write_text(show.page(figures | summary.report(top or _TOP)), encoding="utf-8")
-            print(f"Wrote {printable(html)}", file=sys.stderr)
-        if json:
-            print(dumps(figures | summary.report(top)))
-        elif not html:
-            show.terminal(figures | summary.report(top or _TOP))
+        present(lambda rows: figures | summary.report(rows), show.page, show.terminal, json=json, html=html, top=top)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import orjson
 
-from cachewrap._base.data import Json
+from cachewrap._base.data import MALFORMED, Json
 from cachewrap._base.usage import Usage
 from cachewrap._cli.replay import files, formats
 from cachewrap._cli.replay.endpoints import Endpoint, Hints, endpoint_at, is_model_call
@@ -23,8 +23,6 @@ from cachewrap._stats.collector import Record
 from cachewrap._stats.prices import Tariff
 
 _YEAR_5000 = 9.6e10
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
-"""What reading a body of the wrong shape raises."""
 
 
 class Call(NamedTuple):

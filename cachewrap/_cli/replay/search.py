@@ -5,6 +5,7 @@ from collections import Counter
 
 from cachewrap._base.data import Json, without
 from cachewrap._cli.replay.simulate import Simulation, Totals
+from cachewrap._core.layout.movable import pattern_for
 from cachewrap._core.stages import Planned
 
 WORTH_AN_OPTION = 0.02
@@ -54,8 +55,7 @@ class Candidates:
     @property
     def patterns(self) -> list[str]:
         """They quote the prompt."""
-        labels = [label for label, _ in self._labels.most_common(MOST_PATTERNS)]
-        return ["^" + re.escape(label).replace("\\ ", " ") + ".*" for label in labels]
+        return [pattern_for(label) for label, _ in self._labels.most_common(MOST_PATTERNS)]
 
     def promises(self, show_text: bool, has_stored_histories: bool) -> Json:
         """The options that let text be cut or moved, as far as the log does not contradict them."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from cachewrap._base.data import Json
+from cachewrap._base.data import MALFORMED, Json
 from cachewrap._base.drivers import SYNC
 from cachewrap._base.usage import Usage
 from cachewrap._call.options import Options, checked
 from cachewrap._cli.progress import progress
-from cachewrap._cli.replay.calls import MALFORMED, Call, Calls
+from cachewrap._cli.replay.calls import Call, Calls
 from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._core import feedback, pipeline
 from cachewrap._core.stages import Fallback, Planned

@@ -4,43 +4,35 @@ from __future__ import annotations
 
 import gc
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
-from json import dumps
-from pathlib import Path
 
-from cachewrap._cli.console import fail, printable
+from cachewrap._cli.console import fail
 from cachewrap._cli.progress import progress
+from cachewrap._cli.report.output import NEEDS_RICH, can_show, present
 from cachewrap._cli.report.page import page
-from cachewrap._cli.report.summary import Summary
+from cachewrap._cli.report.summary import Data, Summary
 from cachewrap._stats import log
-
-_TOP = 10
 
 
 def run(logs: Sequence[str], *, json: bool = False, html: str | None = None, top: int | None = None) -> int:
-    if not (json or html or find_spec("rich")):
-        return fail("the terminal report needs the extra cachewrap[report]; --json and --html work without it")
+    if not can_show(json, html):
+        return fail(NEEDS_RICH)
     try:
         if html and _is_log(html):  # `--html *.jsonl`, with the page's name forgotten
             return fail(f"{html}: this is a call log; give --html the name of the page to write")
-        summary = _summarize(logs)
-        if html:
-            Path(html).write_text(page(summary.report(top or _TOP)), encoding="utf-8")
-            print(f"Wrote {printable(html)}", file=sys.stderr)
-        if json:
-            print(dumps(summary.report(top)))
-        elif not html:
-            from cachewrap._cli.report.terminal import show
-
-            show(summary.report(top or _TOP))
+        present(_summarize(logs).report, page, _terminal, json=json, html=html, top=top)
     except OSError as error:
         return fail(f"{error.filename or 'output'}: {error.strerror}")
     except log.LogError as error:
         return fail(error)
     return 0
+
+
+def _terminal(report: Data) -> None:
+    from cachewrap._cli.report.terminal import show  # only now, since it needs rich
+
+    show(report)
 
 
 def _summarize(logs: Sequence[str]) -> Summary:

@@ -9,6 +9,7 @@ from cachewrap._base.stats import Miss, Reason
 from cachewrap._core.explain.places import place_of
 from cachewrap._core.explain.reasons import miss
 from cachewrap._core.explain.repeats import Run, repeated_runs
+from cachewrap._core.layout.movable import pattern_for
 from cachewrap._core.plan.match import common_prefix
 from cachewrap._core.plan.memory import PastRequest
 from cachewrap._core.plan.rates import Kind
@@ -160,6 +161,5 @@ class Change:
         # The pattern quotes the prompt, so it goes with the text, which is never logged.
         label = re.match(r"\D{2,40}[^\w]", after[:same]) if self._may_be_declared() else None
         if label and sum(line.startswith(label[0].encode()) for line in both[1]) == 1:
-            pattern = re.escape(label[0]).replace("\\ ", " ")
-            text += f" (volatile pattern: ^{pattern}.*)"
+            text += f" (volatile pattern: {pattern_for(label[0])})"
         return replace(found, text=text)

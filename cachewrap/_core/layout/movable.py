@@ -63,3 +63,8 @@ def declared_lines(text: str, patterns: Iterable[re.Pattern[str]]) -> list[range
             first, after = min(first, joined.start), max(after, joined.stop)
         runs.append(range(first, after))
     return runs
+
+
+def pattern_for(label: str) -> str:
+    """The `volatile` pattern of a line that starts with this label."""
+    return "^" + re.escape(label).replace("\\ ", " ") + ".*"
