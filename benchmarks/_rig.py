@@ -89,7 +89,7 @@ class _AsyncBody:
         self.chunks = chunks
 
     @property
-    def content(self) -> "_AsyncBody":
+    def content(self) -> _AsyncBody:
         return self
 
     async def read(self, size: int = -1) -> bytes:

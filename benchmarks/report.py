@@ -1,7 +1,5 @@
 """Measures `cachewrap report` on a large made-up log: `python benchmarks/report.py [--calls N]`. POSIX only."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import random

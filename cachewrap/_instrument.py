@@ -3,8 +3,6 @@
 The rest of cachewrap loads with the first client, or to check an option, so a program that makes none pays nothing.
 """
 
-from __future__ import annotations
-
 import sys
 from functools import partial, wraps
 from weakref import WeakValueDictionary

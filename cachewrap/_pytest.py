@@ -1,7 +1,5 @@
 """The pytest plugin. Pytest loads it in every project that has cachewrap installed, so its imports wait for a test."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Protocol
 
 from cachewrap._base.guard import warn_once
 from cachewrap._base.rules import table
@@ -13,8 +13,6 @@ from cachewrap._sdks.adapter import Adapter
 from cachewrap._sdks.patch import SdkChanged
 from cachewrap._stats.prices import price_list
 
-Client = TypeVar("Client")
-P = ParamSpec("P")
 _ADAPTERS = {
     "anthropic.": "anthropic",
     "openai.": "openai",
@@ -51,17 +49,17 @@ def adapter_for(client: Any) -> Adapter:
     raise TypeError(f"cachewrap does not know {client.__class__.__module__}.{client.__class__.__qualname__}. {fix}")
 
 
-class _TakesOptions(Protocol[P]):
-    def __call__(self, client: Client, *args: P.args, **options: P.kwargs) -> Client: ...
+class _TakesOptions[**P](Protocol):
+    def __call__[Client](self, client: Client, *args: P.args, **options: P.kwargs) -> Client: ...
 
 
-def _typed_by(options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
+def _typed_by[**P](options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
     """Gives a function's `**options` the names and types of the fields of `Options`."""
     return lambda function: function
 
 
 @_typed_by(Options)
-def wrap(client: Client, **options: Any) -> Client:
+def wrap[Client](client: Client, **options: Any) -> Client:
     """Makes the provider's prompt cache hit for this client's calls, and gives every response `cache_stats`.
 
     The client is changed in place and returned; copies made afterwards are wrapped too. Wrapping it again replaces
@@ -91,7 +89,7 @@ def options_of(client: Any) -> Options | None:
     return None
 
 
-def unwrap(client: Client) -> Client:
+def unwrap[Client](client: Client) -> Client:
     """Undoes `wrap` for this client. Copies made while it was wrapped stay wrapped."""
     with suppress(ImportError, AttributeError):  # an unsupported version, which was never wrapped
         if patch := adapter_for(client).patch_of(client):

@@ -1,7 +1,5 @@
 """Sends each call's cache stats to OpenTelemetry: `wrap(client, on_call=cachewrap.otel.hook())`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -10,6 +10,8 @@ from cachewrap._store.store import PROCESS_STORE
 from cachewrap.testing import FakeProvider
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Or LiteLLM fetches these lists, the first as it is imported.
+os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
 os.environ.pop("CACHEWRAP_MODE", None)
 
 

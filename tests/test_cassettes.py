@@ -33,7 +33,6 @@ def replay(path):
     return calls, [response["body"]["string"] for response in tape.responses]
 
 
-@pytest.mark.recent
 @each_cassette
 def test_the_stats_are_the_recorded_counters(path):
     """After a change to what cachewrap sends, record again: see cassettes/README.md."""

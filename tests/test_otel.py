@@ -57,7 +57,6 @@ def telemetry():
     return Telemetry()
 
 
-@pytest.mark.recent
 def test_the_span_explains_the_call_without_its_text(telemetry):
     telemetry.hook(standard_usage=False)(CALL)
     (span,) = telemetry.spans()
@@ -94,7 +93,6 @@ def test_counters_add_up_and_savings_can_fall(telemetry):
     }
 
 
-@pytest.mark.recent
 def test_nothing_is_reported_on_request_that_another_instrumentation_would_count(telemetry):
     telemetry.hook(standard_usage=False)(CALL)
     names = {*telemetry.spans()[0].attributes, *telemetry.points()}
@@ -104,7 +102,6 @@ def test_nothing_is_reported_on_request_that_another_instrumentation_would_count
     }
 
 
-@pytest.mark.recent
 def test_standard_usage_follows_the_conventions(telemetry):
     telemetry.hook()(CALL)
     (span,) = telemetry.spans()
@@ -133,7 +130,6 @@ def test_each_token_is_counted_once_whether_or_not_the_sdk_traces_the_call(telem
     assert list(filter(None, usage)) == [stats.input_tokens]
 
 
-@pytest.mark.recent
 def test_provider_names_are_those_of_the_conventions():
     assert set(otel._PROVIDERS.values()) <= {name.value for name in conventions.GenAiProviderNameValues}
 

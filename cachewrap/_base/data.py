@@ -6,7 +6,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading a body of the wrong shape raises."""
 

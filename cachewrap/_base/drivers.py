@@ -9,10 +9,9 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
-R = TypeVar("R")
-Work = Coroutine[Any, Any, R]
+type Work[R] = Coroutine[Any, Any, R]
 
 
 class Signal:
@@ -68,7 +67,7 @@ class Driver:
     def spawn(self, work: Work[Any]) -> None:
         """Starts work that nobody awaits and that never keeps the process from exiting. It may never get to run."""
         try:
-            Thread(target=copy_context().run, args=(self.run, work), name="cachewrap", daemon=True).start()
+            Thread(target=self.run, args=[work], context=copy_context(), name="cachewrap", daemon=True).start()
         except RuntimeError:  # no thread is to be had
             work.close()
 

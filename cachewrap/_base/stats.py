@@ -1,9 +1,7 @@
 """The plain data that users get back. Nothing here refers to a client, and only `Miss.text` can hold prompt text."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 Reason = Literal[
     "first_use",
@@ -26,7 +24,6 @@ Reason = Literal[
     "unknown",
 ]
 Purpose = Literal["call", "prewarm", "warm-up", "keep-alive", "storage"]
-Number = TypeVar("Number", int, float)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,7 +176,7 @@ _PRICED = ("cost", "saved")
 _LABELS = ("purpose", "mode", "provider", "model", "route", "site", "step")
 
 
-def _reported_sum(first: Number | None, second: Number | None) -> Number | None:
+def _reported_sum[Number: (int, float)](first: Number | None, second: Number | None) -> Number | None:
     return second if first is None else first if second is None else first + second
 
 

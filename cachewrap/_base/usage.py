@@ -15,7 +15,7 @@ class Usage:
     written: int | None = None
     output: int | None = None
     by_ttl: dict[str, int] = field(default_factory=dict)
-    attempts: list[tuple[str | None, "Usage"]] | None = None
+    attempts: list[tuple[str | None, Usage]] | None = None
     """The shares that are billed, each with its model if that is named. None if the counters are billed as one."""
     cost: float | None = None
     """The dollars that the response says were billed."""
@@ -25,7 +25,7 @@ class Usage:
     """The counters cover several passes or a server tool's tokens, so they do not measure the prompt as sent."""
 
     @classmethod
-    def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
+    def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> Usage:
         total, read, written, output = map(_count, (total, read, written, output))
         if total is not None:
             if read and read > total:  # some hosts leave cached tokens out of a total that should hold them
@@ -36,11 +36,11 @@ class Usage:
         return cls(total, read, written, output, split if sum(split.values()) <= (written or 0) else {})
 
     @classmethod
-    def net(cls, uncached: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> "Usage":
+    def net(cls, uncached: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> Usage:
         cached = (_count(read) or 0) + (_count(written) or 0)
         return cls.gross(uncached + cached if type(uncached) is int else None, read, written, output, by_ttl)
 
-    def add(self, other: "Usage") -> None:
+    def add(self, other: Usage) -> None:
         for name in ("total", "read", "written", "output"):
             if (count := getattr(other, name)) is not None:
                 setattr(self, name, (getattr(self, name) or 0) + count)

@@ -61,7 +61,7 @@ class Call:
         provider, model = options.provider or sdk.provider, hint or sdk.model
         sdk.settle(provider, model, plans=options.mode != "off")
         editor, reader = sdk.dialect
-        rules = sdk.limit(rules_for(provider, editor.name, model, options.rules))
+        rules = rules_for(provider, editor.name, model, options.rules)
         endpoint = _endpoint(sdk.address, sdk.model, editor.name, options.scope)
         self.target = options.target(editor, rules, model, endpoint, sdk.betas, in_step=self.step is not None)
         self.stop = self.warming.stop if self.warming else foreseen.get()
@@ -159,7 +159,15 @@ class Call:
 
     def _own_requests(self) -> OwnRequests:
         has_placeholder = bool(self.warming and self.warming.has_placeholder)
-        return OwnRequests(self.sdk.send_own, self.sdk.refusal, self.record, self.reporter, self.store, has_placeholder)
+        return OwnRequests(
+            self.sdk.send_own,
+            self.sdk.refusal,
+            self.sdk.is_closed,
+            self.record,
+            self.reporter,
+            self.store,
+            has_placeholder,
+        )
 
     def _longest_wait(self) -> float:
         return min(self.options.hold, self.sdk.timeout or self.options.hold)

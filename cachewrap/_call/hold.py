@@ -141,8 +141,8 @@ class Hold:
         try:
             with _GUARD:
                 usage = await self.own.renew("warm-up", self.planned, stop)
-                written = True
-                if not usage.read:
+                written = usage is not None
+                if usage and not usage.read:
                     self._measure(time.monotonic() - started)
             released = self.store.release(keys, self.name, written)
             if not written:  # or it could undo the claim that this call is about to make

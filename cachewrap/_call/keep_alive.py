@@ -79,7 +79,7 @@ class Keeper:
         was_read = False
         try:
             usage = await self.own.renew("keep-alive", self.planned, self.position)
-            was_read = bool(usage.read) and (usage.written or 0) <= (usage.read or 0) / 20
+            was_read = usage is not None and bool(usage.read) and (usage.written or 0) <= (usage.read or 0) / 20
         finally:
             if not was_read:
                 self._latest().pings = GIVEN_UP

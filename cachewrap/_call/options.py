@@ -21,8 +21,8 @@ from cachewrap._store.store import PROCESS_STORE, MemoryStore
 
 Mode = Literal["on", "observe", "off"]
 Lifetime = Literal["auto", "5m", "30m", "1h", "12h"]
-Hook = Callable[[CacheStats], object]
-Pattern = str | re.Pattern[str]
+type Hook = Callable[[CacheStats], object]
+type Pattern = str | re.Pattern[str]
 PRICES = ("input", "output", "read", "write", "write_1h", "write_12h", "storage")
 
 

@@ -17,6 +17,7 @@ from cachewrap._store.store import MemoryStore
 class OwnRequests(NamedTuple):
     send: Callable[[Json, dict[str, str]], Awaitable[Any]]
     refusal: Callable[[BaseException], tuple[int, str]]
+    is_closed: Callable[[], bool]
     record: Record
     """The call's, whose labels and prices they share."""
     reporter: Reporter
@@ -24,8 +25,8 @@ class OwnRequests(NamedTuple):
     has_placeholder: bool
     """The call is a pre-warm, whose last turn we made up."""
 
-    async def renew(self, purpose: Purpose, planned: Planned, stop: int) -> Usage:
-        """Writes or reads the prompt up to a position."""
+    async def renew(self, purpose: Purpose, planned: Planned, stop: int) -> Usage | None:
+        """Writes or reads the prompt up to a position. It gives None if the caller has closed the client."""
         record, entries = self.record.beside(purpose, began := time.time()), planned.past.entries
         lifetime = next(
             (one.lifetime for one in entries if one.position >= stop), planned.prompt.rules.default_lifetime
@@ -35,6 +36,8 @@ class OwnRequests(NamedTuple):
         try:
             record.see(await self.send(request.body, request.headers))
         except Exception as error:
+            if self.is_closed():
+                return None
             if self.refusal(error)[0] == 400:
                 needs_output(planned)
             with self.store.lock:

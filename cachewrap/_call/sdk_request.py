@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
-from cachewrap._base.rules import Rules
 from cachewrap._call.outcome import Outcome
 from cachewrap._call.stored_caches import CacheApi, StoredCaches
 from cachewrap._dialects.reader import Dialect
 from cachewrap._stats.collector import Record
 
-Headers = Mapping[str, str]
+type Headers = Mapping[str, str]
 OWN_TIMEOUT = 60.0
 """For requests of our own. Generous, since no call waits for one past its own limit, and one that is cut off is billed
 all the same."""
@@ -36,6 +35,8 @@ class SdkRequest:
     """What, besides the model, decides which cache the request reaches: host, region and credential."""
     url: str = ""
     driver: Driver
+    http: Any = None
+    """The httpx client, if the SDK has one."""
     stream: bool = False
     betas: str = ""
     """The betas that the request's headers name."""
@@ -71,6 +72,6 @@ class SdkRequest:
         """Those of its client, and the means to manage them, where the provider has such a thing."""
         return None
 
-    def limit(self, rules: Rules) -> Rules:
-        """Leaves out what the installed SDK cannot send."""
-        return rules
+    def is_closed(self) -> bool:
+        """Whether the caller has closed the client since the request was made."""
+        return bool(getattr(self.http, "is_closed", False))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Protocol, Self, overload
 
 from cachewrap._base.context import Binding
 from cachewrap._base.stats import CacheStats
@@ -12,12 +12,9 @@ from cachewrap._call.options import Options, checked, environment_mode
 from cachewrap._stats.attach import linked
 from cachewrap._stats.collector import Totals
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Function = TypeVar("Function", bound=Callable[..., Any])
 MOST_KEPT_ALIVE = 8
 
-current: ContextVar["Step | None"] = ContextVar("cachewrap.step", default=None)
+current: ContextVar[Step | None] = ContextVar("cachewrap.step", default=None)
 
 
 class Stoppable(Protocol):
@@ -65,11 +62,11 @@ class Step:
             if other not in kept:
                 other.stop()
 
-    def bind(self, function: Callable[P, R]) -> Callable[P, R]:
+    def bind[**P, R](self, function: Callable[P, R]) -> Callable[P, R]:
         """Returns a function that runs in this step, wherever it is called: for thread pools."""
         return _running_in(function, lambda: self, lambda _: None)  # type: ignore[no-any-return]
 
-    def begin(self, outer: "Step | None") -> Self:
+    def begin(self, outer: Step | None) -> Self:
         if self.running:
             raise RuntimeError("This step is already running. Call step() again for another run.")
         self._outer, self.running, self._resolved = outer, True, None
@@ -102,7 +99,7 @@ class Step:
     async def __aexit__(self, *exc_info: object) -> None:
         self.__exit__()
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         name = self.name or getattr(function, "__name__", type(function).__name__)
         shared = Totals()
         decorated: Any = _running_in(function, lambda: Step(name, self._own, shared).begin(current.get()), Step.end)
@@ -135,14 +132,14 @@ def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], 
     return Decorated(function, run)
 
 
-class _TakesOptions(Protocol[P]):
+class _TakesOptions[**P](Protocol):
     @overload
-    def __call__(self, function: Function, /) -> Function: ...
+    def __call__[Function: Callable[..., Any]](self, function: Function, /) -> Function: ...
     @overload
     def __call__(self, name: str | None = None, *args: P.args, **options: P.kwargs) -> Step: ...
 
 
-def _typed_by(options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
+def _typed_by[**P](options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
     """Gives a function's `**options` the names and types of the fields of `Options`."""
     return lambda function: function
 

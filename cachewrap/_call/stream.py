@@ -6,13 +6,13 @@ and the caller is not reading, it reads ahead to that output in the background a
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext, suppress
 from operator import attrgetter
+from socket import socket
 from threading import RLock
 from typing import Any
 from weakref import WeakMethod, ref
 
-from cachewrap._base.deferred_close import DeferredClose
 from cachewrap._base.drivers import SYNC, Signal
 from cachewrap._base.guard import Guard
 from cachewrap._call.outcome import Outcome
@@ -28,13 +28,13 @@ class StreamObserver:
         outcome: Outcome,
         events: Any,
         decode: Callable[[Any], Any] | None = None,
-        kept_open: Callable[[], AbstractContextManager[None]] = nullcontext,
+        socket: socket | None = None,
     ) -> None:
         """`decode` makes a raw event readable, or gives None. Without it, events are the caller's and get the stats.
 
-        `kept_open` keeps the client's sockets open while we read ahead.
+        `socket` is the one that a sync stream is read from.
         """
-        self.outcome, self.events, self._decode, self._kept_open = outcome, events, decode, kept_open
+        self.outcome, self.events, self._decode, self._socket = outcome, events, decode, socket
         self._is_async, self._anchored = outcome.driver is not SYNC, False
         self._is_routine = outcome.record.reader.is_routine
         self.reading = False
@@ -42,7 +42,8 @@ class StreamObserver:
         self._ahead: deque[Any] = deque()
         self._reading_ahead: Signal | None = None
         self._wanted = False
-        self._close = DeferredClose()
+        self._put_off: Callable[[], object] | None = None
+        """The caller's `close`, if it came during a read ahead."""
         self._lock = RLock()
         outcome.watch(self)
         if (hold := outcome.hold) and not outcome.started:
@@ -53,7 +54,7 @@ class StreamObserver:
     __class__ = property(attrgetter("events.__class__"))
     close, aclose, ag_running = (property(attrgetter(f"events.{name}")) for name in ("close", "aclose", "ag_running"))
 
-    def __iter__(self) -> "StreamObserver":
+    def __iter__(self) -> StreamObserver:
         return self
 
     def __next__(self) -> Any:
@@ -62,7 +63,7 @@ class StreamObserver:
             raise StopIteration
         return event
 
-    def __aiter__(self) -> "StreamObserver":
+    def __aiter__(self) -> StreamObserver:
         return self
 
     async def __anext__(self) -> Any:
@@ -137,16 +138,21 @@ class StreamObserver:
             if self.reading or self._reading_ahead:
                 return
             self._reading_ahead = reading_ahead = Signal()
-            self._close.hold()
         try:
-            with self._kept_open():
+            # A socket with an open file outlives its client. Closed under this thread, its number could go to a new
+            # connection, whose bytes the thread would then read.
+            with self._socket.makefile("rb", buffering=0) if self._socket else nullcontext():
                 while not self.outcome.started and self.outcome.pending:
                     self._ahead.append(await self._pull())
         except Exception as error:  # the caller meets it where it would have
             self._ahead.append(error)
         finally:
-            self._close.release()  # first, so that the reader whom this wakes can close at once
-            reading_ahead.fire()
+            with self._lock:
+                reading_ahead.fire()
+                close, self._put_off = self._put_off, None
+            if close:
+                with suppress(Exception):  # its caller has gone
+                    close()
 
     def close_with(self, close: Callable[[], object]) -> None:
         """Closes the response, but only once a read ahead has returned."""
@@ -154,7 +160,10 @@ class StreamObserver:
             if not self._reading_ahead:
                 self._reading_ahead = Signal()  # so that none can start now
                 self._reading_ahead.fire()
-        self._close.close_with(close)
+            elif not self._reading_ahead.fired:
+                self._put_off = close
+                return
+        close()
 
 
 def end_on_close(

@@ -1,7 +1,5 @@
 """The `cachewrap` command. Each subcommand is the `run` function of a module that is imported only when asked for."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -137,11 +137,11 @@ def _thread(trial: Trial, system: str) -> None:
     create = partial(trial.client.beta.messages.create, betas=[_THREADS])
     request = trial.request(system, question(1))
     with reaching(trial.sdk):
-        first = create(**request, extra_body={"thread": {"type": "create"}})  # older SDKs lack the argument
+        first = create(**request, thread={"type": "create"})
         del request["system"]
         request["messages"] = messages([question(2)])
         thread = {"type": "continue", "previous_message_id": first.id}
-        second = stats(create(**request, extra_body={"thread": thread}))
+        second = stats(create(**request, thread=thread))
     _expect_change(second, "marked")
     _expect_hit(second)
 

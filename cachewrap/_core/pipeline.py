@@ -61,9 +61,9 @@ class Knowledge(Protocol):
     lock: RLock
 
 
-Fetch = Callable[[int, int, list[int]], Awaitable[object]]
+type Fetch = Callable[[int, int, list[int]], Awaitable[object]]
 """Brings into memory what other workers know of an endpoint, a route and some index keys."""
-Stop = Callable[[Arranged], int | list[int]]
+type Stop = Callable[[Arranged], int | list[int]]
 """For a request whose future is known: how far to write, or the very positions that other requests read."""
 
 
@@ -108,7 +108,7 @@ def read(target: Target, body: Json) -> Given:
     editor = target.editor
     try:
         draft = Draft(editor, body)
-    except (TypeError, AttributeError):
+    except TypeError, AttributeError:
         raise Unplannable from None
     system = "\n".join([text for _, _, text in draft.system_texts])
     if len(draft.rows) > MOST_MESSAGES or len(system) > MOST_BYTES:

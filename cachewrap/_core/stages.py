@@ -49,7 +49,7 @@ class Target(NamedTuple):
     is_shadow: bool = False
     """It is planned only to see what would have happened."""
 
-    def without_moves(self) -> "Target":
+    def without_moves(self) -> Target:
         return self._replace(reorder=self.reorder and "cuts", volatile=())
 
 

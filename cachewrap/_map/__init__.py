@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import SYNC, Driver
@@ -18,12 +18,11 @@ from cachewrap._map.job import Job, OnResult
 from cachewrap._sdks.methods import SdkMethod, describe
 from cachewrap._sdks.patch import drive
 
-R = TypeVar("R")
 _NO_STREAMS = "map returns whole replies, so it takes no stream."
 
 
 @overload
-def map(  # type: ignore[overload-overlap]
+def map[R](  # type: ignore[overload-overlap]
     method: Callable[..., Coroutine[Any, Any, R]],
     requests: Iterable[Mapping[str, Any]],
     *,
@@ -32,7 +31,7 @@ def map(  # type: ignore[overload-overlap]
     replays_thinking: bool = False,
 ) -> Coroutine[Any, Any, list[R | Exception]]: ...
 @overload
-def map(
+def map[R](
     method: Callable[..., R],
     requests: Iterable[Mapping[str, Any]],
     *,

@@ -23,7 +23,7 @@ from cachewrap._map.errors import fails_every_call
 from cachewrap._map.progress import Progress
 from cachewrap._stats.attach import link
 
-OnResult = Callable[[int, Any], object]
+type OnResult = Callable[[int, Any], object]
 LONGEST_SLEEP = 0.5
 """Seconds. On Windows, Ctrl-C does not end a wait."""
 

@@ -22,9 +22,6 @@ from cachewrap._sdks.adapter import PLACEHOLDER, address, provider_of, warming_u
 from cachewrap._sdks.stainless import Stainless, StainlessAdapter
 from cachewrap._stats.attach import link
 
-_IS_EARLY = not hasattr(SyncAPIClient, "_request")
-"""As 0.73 is: the method has the openai SDK's name, and the body has yet to be copied."""
-_METHOD = "request" if _IS_EARLY else "_request"
 _RESULTS = Guard("a batch's result could not be read, so it has no stats")
 _CLOUDS = {
     "AnthropicAWS": "anthropic",
@@ -45,8 +42,8 @@ def _cloud_of(kind: type) -> str | None:
 class Messages(Stainless):
     sdk = anthropic
     helpers = "anthropic.lib.streaming"
-    aliased = ("headers", "params", "json_data", "extra_json") if _IS_EARLY else ("headers",)
-    method = _METHOD
+    aliased = ("headers",)
+    method = "_request"
     dialect = MESSAGES
     maker_priced = True
 
@@ -97,7 +94,7 @@ _POSTS = {"/v1/messages": Messages, "/v1/messages/batches": Batch}
 
 
 class Anthropic(StainlessAdapter):
-    method = _METHOD
+    method = "_request"
     sync_client, async_client = SyncAPIClient, AsyncAPIClient
     responses = (
         *(anthropic.BaseModel, anthropic.Stream, anthropic.AsyncStream),

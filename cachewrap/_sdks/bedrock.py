@@ -5,7 +5,6 @@ from typing import Any
 
 from botocore.client import BaseClient
 from botocore.eventstream import EventStream
-from botocore.exceptions import ClientError
 
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
@@ -21,13 +20,9 @@ from cachewrap._stats.attach import add_property
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
 
 
-def _no_retry_of_our_own(response: Any = None, caught_exception: Any = None, operation: Any = None, **_: Any) -> None:
-    """It raises what failed. Answering False will not do: older botocores take that for a retry in 0 seconds."""
-    if is_own_request.get():
-        if caught_exception:
-            raise caught_exception
-        if response and response[0].status_code >= 300:
-            raise ClientError(response[1], operation.name)
+def _no_retry_of_our_own(**_: Any) -> bool | None:
+    """botocore takes the first answer that is not None, and False means no retry."""
+    return False if is_own_request.get() else None
 
 
 class Bedrock(Adapter):

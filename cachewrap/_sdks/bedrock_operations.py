@@ -3,8 +3,6 @@
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 from weakref import ref
 
@@ -14,7 +12,6 @@ from botocore.exceptions import ClientError, ParamValidationError
 from cachewrap._base.context import Binding
 from cachewrap._base.data import Json, snapshot
 from cachewrap._base.drivers import Driver
-from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
 from cachewrap._call.outcome import COUNTING, Outcome
 from cachewrap._call.sdk_request import Headers, SdkRequest
@@ -110,11 +107,6 @@ class Converse(Operation):
     plain, events = "Converse", "stream"
     deltas = (b'{"contentBlockIndex":',)
 
-    def limit(self, rules: Rules) -> Rules:
-        if len(rules.lifetimes) == 1 or _takes_ttl(self.meta.service_model):
-            return rules
-        return replace(rules, lifetimes={rules.ttl(rules.default_lifetime): rules.premiums[rules.default_lifetime]})
-
     def decode(self, kind: str, payload: bytes) -> Json:
         return {kind: orjson.loads(payload)} if kind == "metadata" or b'"reasoningContent"' in payload else {}
 
@@ -167,11 +159,6 @@ class Invoke(Operation):
             or b'"content_block_start"' in data
         )
         return orjson.loads(data) if reports else {}
-
-
-@lru_cache(4)
-def _takes_ttl(service: Any) -> bool:
-    return "ttl" in service.shape_for("CachePointBlock").members
 
 
 def _watch_body(outcome: Outcome, body: Any, length: str | None) -> None:

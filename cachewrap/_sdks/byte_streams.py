@@ -3,7 +3,6 @@
 import re
 from base64 import b64decode
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
 from typing import Any
 
 import orjson
@@ -11,16 +10,16 @@ import orjson
 from cachewrap._base.drivers import SYNC
 from cachewrap._call.outcome import Outcome
 from cachewrap._call.stream import StreamObserver, end_on_close
-from cachewrap._sdks.transports import kept_open
+from cachewrap._sdks.httpx_responses import socket_of
 
-Split = Callable[[bytes], tuple[list[bytes], bytes]]
+type Split = Callable[[bytes], tuple[list[bytes], bytes]]
 """Gives the whole events that some bytes start with, and the rest. Joined, they are those bytes."""
 _UP_TO_DATA = re.compile(rb"(?:(?!data:).*\n)*(?:data:.*\n[\r\n]*)?")
 _EVENT_TYPE = re.compile(rb":event-type\x07..(\w+)", re.DOTALL)
 _PRELUDE, _CHECKSUM = 12, 4
 
 
-def observe_bytes(outcome: Outcome, response: Any, http: Any, is_enough: Callable[[Any], bool]) -> None:
+def observe_bytes(outcome: Outcome, response: Any, is_enough: Callable[[Any], bool]) -> None:
     """Stands in for `iter_bytes`, on which httpx's ways of reading lines and text are built.
 
     A response that is closed after an event that `is_enough` counts as read to its end.
@@ -40,7 +39,7 @@ def observe_bytes(outcome: Outcome, response: Any, http: Any, is_enough: Callabl
         return observer
 
     events = (_events_async if is_async else _events)(getattr(response, name)(), split)
-    observer = StreamObserver(outcome, events, decode, partial(kept_open, http))
+    observer = StreamObserver(outcome, events, decode, socket_of(response))
     end_on_close(response, close, outcome, awaited=is_async, observer=observer, is_whole=lambda: is_enough(latest))
     setattr(response, name, once)
 

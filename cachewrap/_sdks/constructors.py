@@ -1,7 +1,5 @@
 """Where each SDK makes its clients. It imports nothing, since `instrument` runs at the start of every program."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

@@ -28,7 +28,6 @@ from cachewrap._dialects.gemini import GENERATE
 from cachewrap._sdks.adapter import PLACEHOLDER, Adapter, warming_up
 from cachewrap._sdks.gemini_client import identify
 from cachewrap._sdks.patch import Method, Patch, drive
-from cachewrap._sdks.transports import kept_open
 from cachewrap._stats.attach import add_property, link
 from cachewrap._stats.collector import Record, Totals
 
@@ -55,7 +54,7 @@ class Generate(SdkRequest):
         # `extra_body` is merged after us, so what it overrides is not ours to plan.
         overridden = any(not _PROMPT_FIELDS.isdisjoint(options.extra_body or ()) for options in settings)
         self.body = {} if overridden else body
-        self.http = identify(self, api)
+        identify(self, api)
         self._caches = caches
         self._cache_version: Json = {}
 
@@ -100,8 +99,7 @@ class Generate(SdkRequest):
         headers = shared_headers(self._options().headers)
         options = self._options(**once, **self._cache_version, headers=headers, extra_body=None)
         send = type(self.api).request if driver is SYNC else type(self.api).async_request
-        with kept_open(self.http):
-            response = await driver.result(send(self.api, method, path, dict(body), options))
+        response = await driver.result(send(self.api, method, path, dict(body), options))
         return orjson.loads(response.body or "{}")
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
@@ -111,7 +109,7 @@ class Generate(SdkRequest):
         if totals := _collected.get():
             totals.add(outcome.record)
         if self.stream:
-            return StreamObserver(outcome, result, _decode, partial(kept_open, self.http))
+            return StreamObserver(outcome, result, _decode)
         outcome.record.see(_decode(result))
         return result
 
@@ -184,8 +182,7 @@ class Gemini(Adapter):
                 is_async = self.is_async(side)
                 patch.around(side.models, "generate_content", partial(generate, is_async, False))
                 patch.around(side.models, "generate_content_stream", partial(generate, is_async, True))
-                if hasattr(side, "_interactions"):  # not in 1.x, whose Interactions are an earlier API
-                    _cover_interactions(side, patch, is_async)
+                _cover_interactions(side, patch, is_async)
 
     async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
         if request.keys() <= {"model", "contents", "config"}:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from socket import socket
 from typing import Any
 
 import orjson
@@ -9,27 +10,31 @@ import orjson
 from cachewrap._base.drivers import SYNC
 from cachewrap._call.outcome import Outcome
 from cachewrap._call.stream import StreamObserver, end_on_close
-from cachewrap._sdks.transports import kept_open
 from cachewrap._stats.attach import anchor_id, link
 
 
-def attach(outcome: Outcome, parsed: Any, streams: tuple[type, ...], events: str, http: Any) -> None:
+def attach(outcome: Outcome, parsed: Any, streams: tuple[type, ...], events: str) -> None:
     """Gives its stats to what the SDK has parsed. One of the `streams` is observed at its iterator named `events`."""
     if isinstance(parsed, streams):
-        _observe(outcome, parsed, events, http)
+        _observe(outcome, parsed, events)
     elif hasattr(parsed, "__weakref__"):
         link(parsed, outcome.record)
         anchor_id(parsed, outcome.record)
 
 
-def _observe(outcome: Outcome, stream: Any, events: str, http: Any) -> None:
+def _observe(outcome: Outcome, stream: Any, events: str) -> None:
     link(stream, outcome.record)
-    observer, is_async = (
-        StreamObserver(outcome, getattr(stream, events), kept_open=partial(kept_open, http)),
-        outcome.driver is not SYNC,
-    )
+    is_async = outcome.driver is not SYNC
+    observer = StreamObserver(outcome, getattr(stream, events), socket=socket_of(stream.response))
     end_on_close(stream.response, "aclose" if is_async else "close", outcome, awaited=is_async, observer=observer)
     setattr(stream, events, observer)
+
+
+def socket_of(response: Any) -> socket | None:
+    """The socket from which a sync response is read. A mock transport has none, and an event loop keeps its own."""
+    network = response.extensions.get("network_stream")
+    found = network.get_extra_info("socket") if network else None
+    return found if isinstance(found, socket) and found.gettimeout() != 0 else None
 
 
 def watch_raw(outcome: Outcome, raw: Any, is_stream: bool) -> None:

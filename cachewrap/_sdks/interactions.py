@@ -31,7 +31,7 @@ class Interaction(SdkRequest):
         self.stream = arguments.get("stream") is True
         timeout = arguments.get("timeout")
         self.timeout = getattr(timeout, "read", timeout)
-        self.http = identify(self, api)
+        identify(self, api)
 
     async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         return await self.driver.result(self.original(**body))
@@ -45,7 +45,7 @@ class Interaction(SdkRequest):
             self._follow_raw(outcome, result)
         else:
             outcome.record.see(result)
-            attach(outcome, result, _STREAMS, "generator", self.http)
+            attach(outcome, result, _STREAMS, "generator")
         return result
 
     def _follow_raw(self, outcome: Outcome, raw: Any) -> None:
@@ -57,7 +57,7 @@ class Interaction(SdkRequest):
                 if not isinstance(parsed, _STREAMS):
                     end_parsed(outcome, raw.http_response)
                 if not linked(parsed):  # parsing again gives the same object
-                    attach(outcome, parsed, _STREAMS, "generator", self.http)
+                    attach(outcome, parsed, _STREAMS, "generator")
             return parsed
 
         raw.parse = lambda **options: self.driver.run(parse(**options))

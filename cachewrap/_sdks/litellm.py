@@ -15,7 +15,6 @@ from litellm.llms.custom_httpx.llm_http_handler import BaseLLMHTTPHandler
 from litellm.llms.openai.openai import OpenAIChatCompletion
 from litellm.responses.streaming_iterator import BaseResponsesAPIStreamingIterator
 
-from cachewrap._base.context import Binding
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
 from cachewrap._base.guard import Guard
@@ -75,7 +74,7 @@ def _release(adopted: WeakSet[Any]) -> None:
 
 
 def _respond(original: Method, /, *args: Any, **kwargs: Any) -> Any:
-    with Binding(logging_object, kwargs.get("logging_obj")):
+    with logging_object.set(kwargs.get("logging_obj")):
         return original(*args, **kwargs)
 
 

@@ -24,7 +24,6 @@ from cachewrap._sdks.byte_streams import observe_bytes
 from cachewrap._sdks.httpx_responses import see_content
 from cachewrap._sdks.litellm_signing import Signature
 from cachewrap._sdks.patch import Method
-from cachewrap._sdks.transports import kept_open
 from cachewrap._stats.attach import link, linked
 from cachewrap._stats.collector import Record, Totals
 
@@ -143,8 +142,7 @@ class Post(SdkRequest):
         url = self._unstreamed_url()
         theirs = shared_headers(self.headers) | {"content-type": "application/json"}
         arguments = self._with(url, body, theirs, headers) | {"stream": False, "timeout": OWN_TIMEOUT}
-        with kept_open(self.http):
-            response = await self.driver.result(self.original(url, **arguments))
+        response = await self.driver.result(self.original(url, **arguments))
         return orjson.loads(response.content)
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
@@ -161,7 +159,7 @@ class Post(SdkRequest):
         if logging:
             add_to_call(logging, outcome.record)
         if self.stream:
-            observe_bytes(outcome, result, self.http, _is_enough)
+            observe_bytes(outcome, result, _is_enough)
         else:
             see_content(outcome, result)
         return result

@@ -12,7 +12,7 @@ from cachewrap._base.guard import Guard
 from cachewrap._sdks.bodies import encoded
 from cachewrap._sdks.patch import Method, Patch
 
-Signed = tuple[Mapping[str, str], Any]
+type Signed = tuple[Mapping[str, str], Any]
 """Headers, and the content that they vouch for."""
 _SIGNED = re.compile("authorization|date|x-amz.*", re.IGNORECASE)
 _NOTING = Guard("LiteLLM's signing of a request could not be followed, so it is sent as given")

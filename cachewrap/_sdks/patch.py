@@ -15,7 +15,7 @@ from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._stats.attach import link_response
 from cachewrap._stats.collector import Totals
 
-Method = Callable[..., Any]
+type Method = Callable[..., Any]
 _MISSING = object()
 _READING = Guard("a request could not be read, so it was sent as given")
 

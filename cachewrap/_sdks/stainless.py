@@ -14,7 +14,6 @@ from cachewrap._call.sdk_request import OWN_TIMEOUT, Headers, SdkRequest, shared
 from cachewrap._sdks.adapter import ATTRIBUTE, Adapter
 from cachewrap._sdks.httpx_responses import attach, end_parsed, watch_raw
 from cachewrap._sdks.patch import Method, Patch
-from cachewrap._sdks.transports import kept_open
 from cachewrap._stats.attach import add_property, wrapping_attributes
 from cachewrap._stats.collector import Record
 
@@ -106,8 +105,7 @@ class Stainless(SdkRequest):
         options = self._with(body, headers)
         self._make_own(options)
         options.timeout, options.max_retries = OWN_TIMEOUT, 0
-        with kept_open(self.http):
-            return await self.driver.result(self._sender()(object, options))
+        return await self.driver.result(self._sender()(object, options))
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
         return (error.status_code, str(error)) if isinstance(error, self.sdk.APIStatusError) else (0, "")
@@ -133,7 +131,7 @@ class Stainless(SdkRequest):
         return parsed
 
     def _attach(self, outcome: Outcome, parsed: Any) -> Any:
-        attach(outcome, parsed, (self.sdk.Stream, self.sdk.AsyncStream), "_iterator", self.http)
+        attach(outcome, parsed, (self.sdk.Stream, self.sdk.AsyncStream), "_iterator")
         if self.stream:
             _add_to_helpers(self.helpers)
         return parsed

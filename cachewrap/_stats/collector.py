@@ -85,7 +85,7 @@ class Record:
         self.streamed = envelope is not event
         return True
 
-    def beside(self, purpose: Purpose, now: float) -> "Record":
+    def beside(self, purpose: Purpose, now: float) -> Record:
         """An empty record with the same labels and prices, for a request of our own."""
         tariff, labels = self.tariff._replace(when=now), self.labels | {"started": now}
         return Record(self.reader, tariff, labels, purpose, self.trusts_reported_model, partial=False)
@@ -93,7 +93,7 @@ class Record:
     def usage(self) -> Usage:
         try:
             usage = self.reader.usage(self.counters | self.remarks)
-        except (AttributeError, KeyError, TypeError):  # counters of a shape that no provider documents
+        except AttributeError, KeyError, TypeError:  # counters of a shape that no provider documents
             usage = Usage()
         if usage.total is None and self.reported.total is not None:
             usage = self.reported

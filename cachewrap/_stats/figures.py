@@ -15,7 +15,7 @@ class Figures(NamedTuple):
     listed: Bill | None
 
     @classmethod
-    def of(cls, tariff: Tariff, usage: Usage) -> "Figures":
+    def of(cls, tariff: Tariff, usage: Usage) -> Figures:
         if tariff.own_prices:  # the caller's word comes before the provider's
             usage = replace(usage, cost=None, input_cost=None)
         if usage.cost and usage.written and len(usage.by_ttl) < 2:  # a gateway may show the lifetime only in its cost

@@ -3,8 +3,6 @@
 Logs outlive releases. A field may be added within a version, but never renamed, retyped or given another meaning.
 """
 
-from __future__ import annotations
-
 import errno
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,7 +15,7 @@ import orjson
 
 from cachewrap._base.stats import CacheStats
 
-Line = dict[str, Any]
+type Line = dict[str, Any]
 
 VERSION = 1
 LINE_START = '{"cachewrap":'
@@ -113,7 +111,7 @@ def _parse(line: str, path: str) -> Line | None:
     try:
         record: Line = orjson.loads(line)
         newer = record["cachewrap"] > VERSION
-    except (orjson.JSONDecodeError, KeyError, TypeError):
+    except orjson.JSONDecodeError, KeyError, TypeError:
         return None
     if newer:
         raise LogError(f"{path}: log format {record['cachewrap']} is newer than this release reads; upgrade cachewrap")
@@ -124,4 +122,4 @@ def _parse(line: str, path: str) -> Line | None:
 
 
 def _fits(value: object, fields: dict[str, Any]) -> bool:
-    return isinstance(value, dict) and all(map(isinstance, map(value.get, fields), fields.values()))
+    return isinstance(value, dict) and all(map(isinstance, map(value.get, fields), fields.values(), strict=False))

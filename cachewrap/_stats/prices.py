@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from cachewrap._base.rules import Rules, matching, table
 from cachewrap._base.usage import Usage
 
-Rates = Mapping[str, float]
-Terms = tuple[tuple[str, str], ...]
+type Rates = Mapping[str, float]
+type Terms = tuple[tuple[str, str], ...]
 
 MILLION = 1_000_000
 _LISTED = {
@@ -63,7 +63,7 @@ class Tariff(NamedTuple):
     answered_by: str | None = None
     """The response's name for the model."""
 
-    def on_terms(self, reported: Mapping[str, str]) -> "Tariff":
+    def on_terms(self, reported: Mapping[str, str]) -> Tariff:
         """With the service tier, speed and region that a response says it was billed at."""
         terms = dict(self.context)
         for name in ("service_tier", "speed"):
@@ -119,7 +119,7 @@ class Tariff(NamedTuple):
             )
         return total
 
-    def _of(self, model: str) -> "Tariff":
+    def _of(self, model: str) -> Tariff:
         """Another model's. A response gives the speed of the model that answered, and of no other."""
         context = tuple((name, "unknown" if name == "speed" else value) for name, value in self.context)
         return self._replace(models=(model,), context=context)

@@ -19,8 +19,8 @@ class Claim:
     """One prefix that is being written."""
 
     key: int
-    owner: "Claimant | None"
-    waiters: set["Claimant"] = field(default_factory=set)
+    owner: Claimant | None
+    waiters: set[Claimant] = field(default_factory=set)
     changed: Signal = field(default_factory=Signal)
     warmed: bool = False
     """It has had its one warm-up."""

@@ -8,12 +8,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
-from typing import Generic, TypeVar
 
 from cachewrap._base.drivers import Driver, Signal
 from cachewrap._base.guard import warn_once
 
-R = TypeVar("R")
 TIMEOUT = 0.5
 RETRY_AFTER = 2.0
 THREADS = 8
@@ -35,7 +33,7 @@ class Jobs:
         """Made on first use, since gevent may patch queues and threads only after a fork."""
         return ThreadPoolExecutor(THREADS, "cachewrap-store")
 
-    def start(self, job: Callable[[], R], weight: int = 0, otherwise: R | None = None) -> "Job[R]":
+    def start[R](self, job: Callable[[], R], weight: int = 0, otherwise: R | None = None) -> Job[R]:
         """`weight` is the bytes that the job keeps alive. It is dropped if the queue has no room for them.
 
         `otherwise` is its result if it fails or is late.
@@ -53,7 +51,7 @@ class Jobs:
                 del self._queued[job]
         return Job(self, future if retry_at is None else None, otherwise)
 
-    def _attempt(self, job: Callable[[], R], otherwise: R | None) -> R | None:
+    def _attempt[R](self, job: Callable[[], R], otherwise: R | None) -> R | None:
         began = time.monotonic()
         try:
             result = job()
@@ -74,7 +72,7 @@ class Jobs:
         warn_once(self, f"the Redis store failed ({cause}). Calls go on with local state until it is back.")
 
 
-class Job(Generic[R]):
+class Job[R]:
     """Runs whether or not anyone asks for its result. With no arguments, it is one that had nothing to do."""
 
     def __init__(

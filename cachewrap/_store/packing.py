@@ -5,8 +5,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 import orjson
 from xxhash import xxh3_64_digest
@@ -45,22 +45,15 @@ def _plain(value: Any) -> Any:
 
 @cache
 def _field_types(kind: Any) -> dict[str, Any]:
-    hints = get_type_hints(kind, localns={"array": _Subscripted})
+    hints = get_type_hints(kind)
     return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
-
-
-class _Subscripted:
-    """Stands in for `array`, which cannot be subscripted before Python 3.12."""
-
-    def __class_getitem__(cls, item: object) -> type:
-        return array
 
 
 @cache
 def _builder(kind: Any) -> Callable[[Any], Any]:
     """The inverse of `_plain`, for one type."""
     origin, inner = get_origin(kind), get_args(kind)
-    if origin is UnionType:
+    if origin is Union:
         build = _builder(next(one for one in inner if one is not NoneType))
         return lambda plain: None if plain is None else build(plain)
     if origin is dict:
@@ -71,6 +64,6 @@ def _builder(kind: Any) -> Callable[[Any], Any]:
     if is_dataclass(kind) or hasattr(kind, "_fields"):
         builders = list(map(_builder, _field_types(kind).values()))
         return lambda plain: kind(*(build(item) for build, item in zip(builders, plain, strict=True)))
-    if kind is array:
+    if origin is array:
         return lambda plain: array(plain[0], b64decode(plain[1]))
     return b64decode if kind is bytes else str if origin is Literal else kind

@@ -15,7 +15,7 @@ from cachewrap._core.plan.traffic import Traffic
 from cachewrap._store.claims import Claims
 from cachewrap._store.jobs import Job
 
-ClaimState = Literal["go", "wait", "ready", "lapsed", "inherited"]
+type ClaimState = Literal["go", "wait", "ready", "lapsed", "inherited"]
 _NOTHING: Job[Any] = Job()
 
 

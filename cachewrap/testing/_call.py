@@ -5,20 +5,19 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from cachewrap.testing._cache import WRITE_PRICES, Cache, Entry, Plan
 from cachewrap.testing._prompt import Block, Prompt, count
 from cachewrap.testing._wire import Json, Received, compact
 
-T = TypeVar("T")
 When = Callable[[Json], object] | None
 
 QUICK_CAP = 16
 
 
 @dataclass
-class Cue(Generic[T]):
+class Cue[T]:
     """Something scripted for coming requests."""
 
     value: T
@@ -26,7 +25,7 @@ class Cue(Generic[T]):
     when: When = None
 
 
-def take(cues: list[Cue[T]], body: Json) -> Cue[T] | None:
+def take[T](cues: list[Cue[T]], body: Json) -> Cue[T] | None:
     """Use up one turn of the first cue that applies."""
     for cue in cues:
         if cue.times != 0 and (cue.when is None or cue.when(body)):

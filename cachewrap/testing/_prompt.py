@@ -72,7 +72,7 @@ class Prompt:
             tokens += block.tokens
             yield Prefix(digest.hexdigest(), tokens)
 
-    def change_from(self, earlier: "Prompt") -> tuple[str, int] | None:
+    def change_from(self, earlier: Prompt) -> tuple[str, int] | None:
         """Name what first differs (the model or a section) and count the tokens lost; None if nothing was."""
         if self.model.id != earlier.model.id:
             return "model", earlier.tokens

@@ -19,7 +19,7 @@ class Connection(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def __init__(self, sock: socket.socket, serve: Callable[["Connection"], None]) -> None:
+    def __init__(self, sock: socket.socket, serve: Callable[[Connection], None]) -> None:
         self._serve = serve
         super().__init__(sock, ("", 0), None)  # type: ignore[arg-type]
 

@@ -27,7 +27,6 @@ import cachewrap
 from cachewrap._base import drivers, guard
 from cachewrap._call import keep_alive
 from cachewrap._core import pipeline
-from cachewrap._sdks import transports
 from cachewrap._store.store import PROCESS_STORE
 
 fake, caller = bursts.fake, bursts.caller
@@ -250,24 +249,28 @@ def test_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, caller,
     assert len(seen) == 2
 
 
-@on(MESSAGES, CHAT, CONVERSE, GEMINI)
+@on(MESSAGES, CHAT, GEMINI)
 @pytest.mark.parametrize("way", ["close", "with"])
-def test_a_client_closed_during_a_ping_keeps_that_socket_until_it_ends(fake, caller, wait, monkeypatch, api, way):
+@pytest.mark.parametrize("is_in_flight", [False, True], ids=["before", "during"])
+def test_pings_end_quietly_when_their_client_closes(fake, caller, wait, monkeypatch, api, way, is_in_flight):
     monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.001)
-    client = caller(api, keep_alive=True, ttl="5m", on_call=(seen := []).append)
+    client = caller(api, keep_alive=True, ttl="5m")
     with cachewrap.step() as step:
         client.ask()
+        lifetime = step.keepers[0].lifetime
         with paused(fake.headers):
-            wait(step.keepers[0].lifetime * 0.95)
-            fake.arrived(2)
-            if way == "with" and api.kind in ("anthropic", "openai"):
+            if is_in_flight:
+                wait(lifetime * 0.95)
+                fake.arrived(2)
+            if way == "with" and api.kind != "gemini":
                 client.client._client.__exit__(None, None, None)  # as when the caller's own httpx client ends
             else:
                 client.client.close()
-            stays(lambda: fake.connections == 1)
-    until(is_idle)
-    assert [stats.purpose for stats in seen] == ["call", "keep-alive"]
-    assert fake.connections == 0 or api is CONVERSE
+        for _ in range(2):
+            wait(lifetime * 0.92)
+            stays(lambda: len(fake.requests) == 1 + is_in_flight)
+        until(is_idle)
+    assert fake.connections == 0
 
 
 def test_a_client_closed_while_its_stream_is_read_ahead_keeps_that_socket_until_the_first_event(fake, caller):
@@ -275,14 +278,13 @@ def test_a_client_closed_while_its_stream_is_read_ahead_keeps_that_socket_until_
     with paused(fake.first_tokens):
         stream = client.run(client.open(client.question(), stream=True))
         [follower] = caller(MESSAGES).burst([1], stream=True)
-        until(lambda: transports._in_use)
+        socket = stream.response.extensions["network_stream"].get_extra_info("socket")
+        until(lambda: socket._io_refs)
         client.client.close()
         assert client.client.is_closed()
-        socket = stream.response.extensions["network_stream"].get_extra_info("socket")
         assert socket.fileno() >= 0
     assert results([follower])[0].read_tokens == 5000
     until(lambda: socket.fileno() < 0)
-    assert "close" not in vars(client.client._client._transport)
     stream.close()
 
 
@@ -547,7 +549,6 @@ def test_the_price_list_is_loaded_before_any_call():
 
 
 def test_a_hold_lets_other_greenlets_run_when_gevent_patches_after_the_import(fake):
-    pytest.importorskip("gevent")
     script = f"""if True:
         import cachewrap
         cachewrap.wrap

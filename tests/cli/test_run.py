@@ -84,6 +84,7 @@ COMMANDS = {
     "shell": ["sh", "-c", f"'{PYTHON}' app.py; true"],
     "pytest": [PYTHON, "-m", "pytest", "-q", "app.py"],
     "fork": [PYTHON, "-c", pool("fork")],
+    "forkserver": [PYTHON, "-c", pool("forkserver")],
     "spawn": [PYTHON, "-c", pool("spawn")],
     "own wrap": [PYTHON, "-c", "import app, cachewrap; cachewrap.wrap(app.client, log='own'); app.test_asking()"],
     "own instrument": [PYTHON, "-c", "import cachewrap; cachewrap.instrument(ttl='5m'); import app; app.test_asking()"],
@@ -100,7 +101,6 @@ def test_a_programs_calls_are_cached_and_summed_up(fake, start, name):
 
 @pytest.mark.parametrize("server", ["uvicorn", "gunicorn"])
 def test_a_servers_workers_are_reached_and_it_stops_on_sigterm(fake, start, server):
-    pytest.importorskip(server)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         fd, url = listener.fileno(), f"http://127.0.0.1:{listener.getsockname()[1]}"
         arguments = {

@@ -33,7 +33,6 @@ def test_claude(fake, kind, partial):
     assert {request.status for request in fake.requests} == {200}
 
 
-@pytest.mark.recent
 def test_gemini(fake):
     model = {"model": "gemini-4-argon"}
     client, system = taught(fake, GEMINI, **model), f"Mood: calm\n{clock()}\n\n{HANDBOOK}"

@@ -229,12 +229,6 @@ def test_only_newer_claude_gets_an_hour_on_bedrock(fake, model, ttl):
     assert {point.get("ttl") for point in sent.values()} == {ttl}
 
 
-def test_a_botocore_without_lifetimes_is_sent_none(fake):
-    client = CONVERSE.client(fake, ttl="1h")
-    del client.meta.service_model._service_description["shapes"]["CachePointBlock"]["members"]["ttl"]
-    assert set(CONVERSE.ask(client, SYSTEM).writes_by_ttl) == {"5m"}
-
-
 @on(CHAT, RESPONSES)
 def test_twelve_hours_only_on_responses(fake, api):
     sent = accepted(fake, api, conversation(api), ttl="12h")

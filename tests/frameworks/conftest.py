@@ -6,8 +6,6 @@ import pytest
 import cachewrap
 
 _SETTINGS = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
-# Or LiteLLM fetches these, the first as it is imported.
-os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
 
 
 @pytest.fixture(autouse=True)

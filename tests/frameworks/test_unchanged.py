@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,10 +11,7 @@ import pytest
 from .common import ANSWER, QUESTIONS, SYSTEM, SYSTEM_TOKENS
 
 PROGRAMS = Path(__file__).with_name("programs")
-QUIET = dict.fromkeys(
-    ("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_VERSION_CHECK", "OTEL_SDK_DISABLED", "HF_HUB_OFFLINE"), "true"
-)
-crewai = pytest.mark.skipif(not find_spec("crewai"), reason="CrewAI pins old SDKs, so it has an environment of its own")
+QUIET = {"OTEL_SDK_DISABLED": "true", "HF_HUB_OFFLINE": "true"}
 
 
 @pytest.mark.parametrize(
@@ -28,8 +24,6 @@ crewai = pytest.mark.skipif(not find_spec("crewai"), reason="CrewAI pins old SDK
         ("adk", "gemini-3.8-flash", "gemini"),
         ("adk", "anthropic/claude-sonnet-4-6", "messages"),
         ("langgraph", "anthropic:claude-sonnet-4-6", "messages"),
-        pytest.param("crewai", "anthropic/claude-sonnet-4-6", "messages", marks=crewai),
-        pytest.param("crewai", "gemini/gemini-3.8-flash", "gemini", marks=crewai),
     ],
 )
 def test_a_program_reads_its_prefix_and_counts_each_call_once(fake, tmp_path, program, model, api):

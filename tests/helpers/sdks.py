@@ -99,27 +99,25 @@ class Host:
     def body(self):
         return json.loads(self.requests[-1].content)
 
-    def http(self, httpx=httpx2):
-        return httpx.Client(transport=httpx.MockTransport(functools.partial(self._answer, httpx)))
+    def http(self):
+        return httpx2.Client(transport=httpx2.MockTransport(self._answer))
 
     def openai(self, url="https://api.openai.com/v1", **options):
-        http = self.http(getattr(openai._base_client, "httpx2", None) or openai._base_client.httpx)
-        return cachewrap.wrap(openai.OpenAI(api_key="key", base_url=url, http_client=http), **options)
+        return cachewrap.wrap(openai.OpenAI(api_key="key", base_url=url, http_client=self.http()), **options)
 
     def anthropic(self, url="https://api.anthropic.com", **options):
-        http = self.http(getattr(anthropic._base_client, "httpx2", None) or anthropic._base_client.httpx)
-        return cachewrap.wrap(anthropic.Anthropic(api_key="key", base_url=url, http_client=http), **options)
+        return cachewrap.wrap(anthropic.Anthropic(api_key="key", base_url=url, http_client=self.http()), **options)
 
     def gemini(self, **options):
         return cachewrap.wrap(genai.Client(api_key="key", http_options={"httpx_client": self.http()}), **options)
 
-    def _answer(self, httpx, request):
+    def _answer(self, request):
         self.requests.append(request)
         if isinstance(self.reply, dict):
-            return httpx.Response(200, json=self.reply)
+            return httpx2.Response(200, json=self.reply)
         named = (f"event: {event['type']}\n" if "type" in event else "" for event in self.reply)
         text = "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(named, self.reply, strict=True))
-        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=iter([text.encode()]))
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=iter([text.encode()]))
 
 
 def message(model="claude-opus-5", **usage):

@@ -164,5 +164,5 @@ def test_a_file_that_is_empty_missing_or_in_the_way(tmp_path, capsys):
     assert main(["batch", str(tmp_path / "absent"), "-o", str(tmp_path)]) == 1
     assert main(["batch", str(own), "-o", str(tmp_path)]) == 1
     causes = ("has no batch items", "No such file", "would be overwritten")
-    assert all(map(str.__contains__, capsys.readouterr().err.splitlines(), causes))
+    assert all(map(str.__contains__, capsys.readouterr().err.splitlines(), causes, strict=False))
     assert own.read_text() == text

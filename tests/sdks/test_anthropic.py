@@ -20,8 +20,6 @@ CLASSES = {
     "AnthropicGoogleCloud": ("anthropic", {"token_provider": lambda: "token", "workspace_id": "space"}),
     "AnthropicVertex": ("vertex", {"access_token": "token", "project_id": "project", "region": "us-east5"}),
 }
-IS_EARLY = anthropic.__version__.startswith("0.")
-needs_anthropic_1 = pytest.mark.skipif(IS_EARLY, reason="anthropic 0.73 lacks this")
 stable_and_beta = pytest.mark.parametrize("resource", [attrgetter("messages"), attrgetter("beta.messages")])
 
 
@@ -32,8 +30,6 @@ class Answer(pydantic.BaseModel):
 @pytest.mark.parametrize("name", CLASSES)
 @both
 async def test_every_client_class(fake, name, is_async):
-    if IS_EARLY and not hasattr(anthropic, name):
-        pytest.skip("anthropic 0.73 lacks this")
     provider, credentials = CLASSES[name]
     bare = getattr(anthropic, "Async" * is_async + name)(base_url=fake.url, max_retries=0, **credentials)
     async with entered(cachewrap.wrap(bare)) as client:
@@ -46,9 +42,8 @@ async def test_every_client_class(fake, name, is_async):
             assert_billed(fake, await done(stream.get_final_message()))
         assert fake.requests[-1].read_tokens >= 5000
 
-        if not IS_EARLY:
-            fake.reply('{"value": 1}')
-            assert_billed(fake, await done(client.messages.parse(**REQUEST, output_format=Answer)))
+        fake.reply('{"value": 1}')
+        assert_billed(fake, await done(client.messages.parse(**REQUEST, output_format=Answer)))
 
 
 @stable_and_beta
@@ -80,7 +75,6 @@ def test_the_stream_helpers_last_event(fake, resource):
 
 @stable_and_beta
 @both
-@needs_anthropic_1
 async def test_parse(fake, resource, is_async):
     fake.reply('{"value": 7}')
     async with wrapped(fake, "anthropic", is_async) as client:
@@ -89,7 +83,6 @@ async def test_parse(fake, resource, is_async):
     assert_billed(fake, reply)
 
 
-@needs_anthropic_1
 def test_an_answer_that_fails_to_parse_is_still_counted(fake):
     with cachewrap.step() as step, pytest.raises(pydantic.ValidationError):
         MESSAGES.client(fake).messages.parse(**REQUEST, output_format=Answer)
@@ -124,9 +117,7 @@ def test_a_streaming_response_read_as_json(fake, read):
     assert_billed(fake, raw)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"stream": True}, pytest.param({"thread": False}, marks=pytest.mark.recent)], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"stream": True}, {"thread": False}], ids=str)
 @both
 async def test_the_tool_runner_reads_each_turn_in_the_next(fake, options, is_async):
     def look() -> str:
@@ -175,7 +166,6 @@ def test_counting_tokens_passes_through(fake):
     assert step.cache_stats.calls == 0
 
 
-@needs_anthropic_1
 def test_middleware_sees_the_marked_request(fake):
     seen = []
 

@@ -3,7 +3,6 @@ import gc
 from concurrent.futures import Future
 
 import pytest
-from google import genai
 from google.genai import interactions
 from helpers.apis import GEMINI
 from helpers.sdks import SYSTEM, Host, assert_billed, both, counts, done, drained, entered, wrapped
@@ -11,7 +10,6 @@ from helpers.sdks import SYSTEM, Host, assert_billed, both, counts, done, draine
 import cachewrap
 
 MODEL, CONFIG = GEMINI.model, {"system_instruction": SYSTEM}
-needs_genai_3 = pytest.mark.skipif(genai.__version__.startswith("1."), reason="its Interactions are an earlier API")
 INTERACTION = {"model": MODEL, "system_instruction": SYSTEM, "input": "Hello."}
 
 
@@ -111,7 +109,6 @@ def test_counting_tokens_passes_through(fake):
 
 @pytest.mark.parametrize("kind", ["gemini", "vertex"])
 @both
-@needs_genai_3
 async def test_interactions(fake, kind, is_async):
     async with wrapped(fake, kind, is_async) as client:
         opening = await done(client.interactions.create(**INTERACTION))
@@ -124,7 +121,6 @@ async def test_interactions(fake, kind, is_async):
 
 @pytest.mark.parametrize("stream", [False, True])
 @both
-@needs_genai_3
 async def test_raw_interactions(fake, stream, is_async):
     seen = []
     async with wrapped(fake, "gemini", is_async, on_call=seen.append) as client:
@@ -155,7 +151,6 @@ async def test_raw_interactions(fake, stream, is_async):
     ],
     ids=["string", "content", "untyped content", "content models", "steps", "step models"],
 )
-@needs_genai_3
 def test_text_moves_within_every_shape_of_an_interactions_input(fake, shape):
     client = GEMINI.client(fake, volatile="^Now:.*")
     client.interactions.create(model=MODEL, input=shape("Now: noon\nWhat time is it?"))
@@ -167,7 +162,6 @@ def test_text_moves_within_every_shape_of_an_interactions_input(fake, shape):
     assert " ".join(sent.split()) == "What time is it? Now: noon"
 
 
-@needs_genai_3
 def test_an_interaction_that_the_sdk_continues_adds_up_its_passes():
     def completed(status, tokens):
         usage = {"total_input_tokens": tokens, "total_cached_tokens": tokens // 2, "total_output_tokens": 10}

@@ -80,7 +80,6 @@ async def test_raw_and_streaming_responses(fake, api, stream, is_async):
     assert len(seen) == 2
 
 
-@pytest.mark.recent
 def test_the_beta_resources(fake):
     client = CHAT.client(fake)
     assert_billed(fake, client.beta.chat.completions.create(**CHAT.request(SYSTEM)))
@@ -109,7 +108,6 @@ def test_an_azure_deployment_is_marked_only_with_a_hint(hint):
     assert stats.cost == pytest.approx(100 * 2 / 1e6)
 
 
-@pytest.mark.recent
 def test_gpt_on_bedrock():
     host = Host({"id": "resp_1", "output": [], "usage": {"input_tokens": 100, "output_tokens": 0}})
     client = openai.BedrockOpenAI(api_key="key", aws_region="us-east-1", http_client=host.http())
@@ -164,7 +162,6 @@ def test_a_bare_tool_call_is_part_of_the_prompts_identity(fake):
     assert stats.prompt.stable_end < 5100
 
 
-@pytest.mark.recent
 def test_other_endpoints_pass_through(fake):
     request = RESPONSES.request(SYSTEM)
     count = RESPONSES.client(fake).responses.input_tokens.count(**request)

@@ -14,6 +14,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
+import redis
 from helpers import bursts
 from helpers.apis import ALL, MESSAGES, clock, on, prose
 from helpers.bursts import PATIENCE, Caller, kinds, paused, results, sides, stays, until, warns_once
@@ -24,7 +25,6 @@ from cachewrap._call import keep_alive
 from cachewrap._store import jobs
 from cachewrap._store import redis as _redis
 
-redis = pytest.importorskip("redis")
 pytestmark = [
     pytest.mark.skipif(not shutil.which("redis-server"), reason="there is no redis-server on PATH"),
     pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),

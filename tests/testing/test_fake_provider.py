@@ -370,7 +370,6 @@ def test_thinking_is_bound_on_converse(fake):
         converse(client, messages=history, system=[{"text": "new"}], **fields)
 
 
-@pytest.mark.recent
 def test_the_tool_runner_continues_a_thread_and_replays_an_expired_one(fake):
     waits = [0, 301]
 
@@ -388,7 +387,6 @@ def test_the_tool_runner_continues_a_thread_and_replays_an_expired_one(fake):
     assert fake.requests[1].read_tokens == fake.requests[0].input_tokens
 
 
-@pytest.mark.recent
 def test_thread_refusals(fake):
     beta = fake.client("anthropic").beta
     first = ask(beta, system=[text(1, **MARK)] * 4, thread={"type": "create"})
@@ -419,7 +417,6 @@ def developer(*content):
 HEAD = text(2000) | {"type": "input_text"}
 
 
-@pytest.mark.recent
 @pytest.mark.parametrize(
     ("marker", "mode", "expected"),
     [
@@ -437,7 +434,6 @@ def test_a_shared_head_needs_a_breakpoint(fake, marker, mode, expected):
     assert counts(fake) == expected
 
 
-@pytest.mark.recent
 @pytest.mark.parametrize(("kept", "read"), [(1, 0), (2, 4000)])
 def test_only_the_newest_four_breakpoints_are_written(fake, kept, read):
     responses = fake.client("openai").responses
@@ -448,7 +444,6 @@ def test_only_the_newest_four_breakpoints_are_written(fake, kept, read):
     assert counts(fake)[0] == read
 
 
-@pytest.mark.recent
 def test_twelve_hours_is_a_fresh_write_that_short_reads_do_not_restart(fake):
     responses = fake.client("openai").responses
     for wait, ttl in [(0, "30m"), (0, "12h"), (40_000, "30m"), (4000, "30m")]:
@@ -457,7 +452,6 @@ def test_twelve_hours_is_a_fresh_write_that_short_reads_do_not_restart(fake):
     assert [each.bill for each in fake.requests] == [2500, 5000, 200, 2500]
 
 
-@pytest.mark.recent
 def test_responses_prewarm_continue_and_diagnose(fake):
     responses, fields = fake.client("openai").responses, {"model": GPT, "instructions": LONG}
     assert responses.create(**fields, prompt_cache_options={"prewarm": True}).output == []
@@ -470,7 +464,6 @@ def test_responses_prewarm_continue_and_diagnose(fake):
     assert (counts(fake)[0], other.prompt_cache_diagnostics.reason) == (0, "prompt_cache_key_changed")
 
 
-@pytest.mark.recent
 @pytest.mark.parametrize(
     ("api", "fields", "message"),
     [
@@ -656,7 +649,6 @@ def test_qwen_reads_at_twice_the_price_without_breakpoints(fake):
     assert (implicit.bill, explicit.bill) == pytest.approx((5120 * 0.2, 5120 * 0.1))
 
 
-@pytest.mark.recent
 def test_gemini_can_be_told_not_to_write(fake):
     client = fake.client("gemini")
     for config in ({"cache_control": {"mode": "OFF"}}, {}, {"cache_control": {"mode": "OFF"}}):

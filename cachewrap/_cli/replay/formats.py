@@ -67,7 +67,7 @@ def entries(value: Any) -> Iterator[Found]:
     elif reader := next((reader for names, reader in _READERS if names <= value.keys()), None):
         try:
             yield reader(value)
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except AttributeError, LookupError, TypeError, ValueError:
             yield LeftOut.DAMAGED
     else:  # HAR, a cassette, Anthropic's batch as it is posted, or what CloudWatch gives for a query
         for path in (("log", "entries"), ("interactions",), ("requests",), ("events",)):

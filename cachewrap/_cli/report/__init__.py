@@ -1,7 +1,5 @@
 """`cachewrap report`: logs are folded into a `Summary`, whose plain data is shown as JSON, tables or a page."""
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Iterator, Sequence

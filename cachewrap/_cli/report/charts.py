@@ -1,7 +1,5 @@
 """The page's pictures. Positions are percentages, so the pictures stretch while their labels keep their size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from itertools import accumulate

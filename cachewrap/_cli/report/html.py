@@ -1,7 +1,5 @@
 """Builds markup as a tree, so that no text can ever be taken for markup."""
 
-from __future__ import annotations
-
 from xml.etree.ElementTree import Element
 
 

@@ -1,7 +1,5 @@
 """The report as one page, with no script and nothing to fetch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring

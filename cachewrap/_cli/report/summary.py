@@ -1,7 +1,5 @@
 """Folds log records into the report's figures. `Summary.report` is what `--json` prints, so its keys are public."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Any

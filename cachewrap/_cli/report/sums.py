@@ -1,7 +1,5 @@
 """Running sums by name and by time, in bounded memory. Rows are plain tuples, because each call is added to several."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from math import inf
 from operator import add
@@ -31,7 +29,7 @@ def total(rows: Iterable[Row]) -> Row:
 
 
 def _plus(sums: Row | None, row: Row) -> Row:
-    return tuple(map(add, sums, row)) if sums else row
+    return tuple(map(add, sums, row, strict=False)) if sums else row
 
 
 class Groups:

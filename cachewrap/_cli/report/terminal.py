@@ -1,7 +1,5 @@
 """The report in a terminal. This is the only module that needs rich."""
 
-from __future__ import annotations
-
 import sys
 from io import TextIOWrapper
 

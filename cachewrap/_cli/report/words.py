@@ -1,7 +1,5 @@
 """What the terminal and the page both say. Everything here is plain text, which each must show as such."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime

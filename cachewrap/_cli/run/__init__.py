@@ -1,7 +1,5 @@
 """`cachewrap run`: runs a command with every Python in it instrumented, and sums up the calls that they logged."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress

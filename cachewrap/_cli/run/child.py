@@ -1,7 +1,5 @@
 """Runs a command as if we were not in between: its files, signals and exit status pass through."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -1,7 +1,5 @@
 """The few lines that `cachewrap run` ends with."""
 
-from __future__ import annotations
-
 import os
 from itertools import islice
 

@@ -19,11 +19,11 @@ from cachewrap._core.stages import Arranged
 class JobPrompt(NamedTuple):
     pieces: tuple[str, ...]
     """Each block's text or else a digest of it, with a digest of the settings ahead of each section that they reset."""
-    ends: "array[int]"
+    ends: array[int]
     """0, and then the position at which each piece ends."""
     rules: Rules
 
-    def shared_with(self, other: "JobPrompt") -> int:
+    def shared_with(self, other: JobPrompt) -> int:
         """The position up to which two prompts are the same: the end of a block, or of a line in a text."""
         count = common_length(self.pieces, other.pieces)
         if count in (len(self.pieces), len(other.pieces)):

@@ -24,8 +24,8 @@ class Prefix:
     """How many requests start with it."""
     requests: deque[int] = field(default_factory=deque)
     """The index of each request whose longest shared prefix it is."""
-    children: "deque[Prefix]" = field(default_factory=deque)
-    parent: "Prefix | None" = None
+    children: deque[Prefix] = field(default_factory=deque)
+    parent: Prefix | None = None
 
 
 def shared_prefixes(prompts: Sequence[JobPrompt], ttl: str, primed: bool = False) -> Prefix:

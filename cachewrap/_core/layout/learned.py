@@ -1,9 +1,7 @@
 """What choosing a layout has learned from a route's traffic, and what it keeps of each request."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
-
-Value = TypeVar("Value")
+from typing import NamedTuple
 
 
 class Sighting(NamedTuple):
@@ -44,7 +42,7 @@ class LayoutStats:
         return 40 * sum(map(len, self.tool_orders.values())) + 150 * (len(self.clocks) + len(self.moving))
 
 
-def remember(recent: dict[str, Value], key: str, value: Value, limit: int) -> None:
+def remember[Value](recent: dict[str, Value], key: str, value: Value, limit: int) -> None:
     """Keeps the `limit` keys that were set last."""
     recent.pop(key, None)
     recent[key] = value

@@ -10,7 +10,7 @@ from cachewrap._core.layout.movable import Movable, declared_lines
 from cachewrap._core.prompt.draft import Draft
 from cachewrap._core.prompt.editor import TOOLS
 
-Lines = tuple[int, int, range]
+type Lines = tuple[int, int, range]
 """A row, a part in it, and a run of that part's lines."""
 
 

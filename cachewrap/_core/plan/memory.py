@@ -3,14 +3,13 @@
 from array import array
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cachewrap._core.layout.learned import Turn
 from cachewrap._core.plan.rates import Label
 from cachewrap._core.plan.traffic import TrafficStats
 from cachewrap._core.prompt.lines import Outline
 
-Stats = TypeVar("Stats", bound=TrafficStats)
 INDEX_KEY_BYTES = 100
 
 
@@ -44,10 +43,10 @@ class PastRequest:
     endpoint: int
     route: int
     model: int
-    index_keys: "array[int]"
+    index_keys: array[int]
     """The keys under which it is found."""
-    keys: "array[int]"
-    ends: "array[int]"
+    keys: array[int]
+    ends: array[int]
     tools_end: int
     head_end: int
     reply_end: int
@@ -97,7 +96,7 @@ class Memory:
     def __contains__(self, key: int) -> bool:
         return key in self._items
 
-    def stats(self, key: int, kind: type[Stats]) -> Stats:
+    def stats[Stats: TrafficStats](self, key: int, kind: type[Stats]) -> Stats:
         found = self._items.get(key, (None,))[0]
         self._keep(key, stats := found if isinstance(found, kind) else kind(key))
         return stats

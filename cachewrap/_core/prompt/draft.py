@@ -5,7 +5,7 @@ from typing import Any
 from cachewrap._base.data import Json
 from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Editor
 
-Text = tuple[int, int, str]
+type Text = tuple[int, int, str]
 """A part that is plain text: its row, its index there, and the text."""
 _READABLE = frozenset({str, list, tuple})
 
@@ -33,7 +33,7 @@ class Draft:
         self.system_texts = self.texts(range(SYSTEM, self.head_rows))
         """As given, whatever is edited."""
 
-    def fork(self) -> "Draft":
+    def fork(self) -> Draft:
         forked = object.__new__(Draft)
         forked.__dict__ = self.__dict__ | {"contents": list(self.contents), "edited": set(self.edited)}
         return forked

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal
 from cachewrap._base.data import Json, only, without
 from cachewrap._base.rules import Rules
 
-Content = str | Sequence[Any]
-Repeats = Literal["prompt", "prompt and breakpoints"] | None
+type Content = str | Sequence[Any]
+type Repeats = Literal["prompt", "prompt and breakpoints"] | None
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
 
 

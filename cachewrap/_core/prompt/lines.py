@@ -13,8 +13,8 @@ LONGEST_JSON = 32_000
 
 
 class Outline(NamedTuple):
-    lines: "array[int]"
-    sentences: "array[int]"
+    lines: array[int]
+    sentences: array[int]
     """Those of its long lines."""
     landmark: int
     """The digest of its longest line or sentence, by which the same text is found behind another start."""
