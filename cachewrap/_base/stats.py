@@ -34,7 +34,9 @@ class Miss:
     detail: str
     """What happened, as a clause."""
     fix: str
-    """What to do about it, as a sentence."""
+    """What to do about it, as a sentence. It is empty if there is nothing to do."""
+    option: str | None = None
+    """The words to add to `wrap` that would fix it, such as `replays_thinking=False`."""
     place: str | None = None
     """Where in the request, such as `system[0], line 3` or `tool_choice`."""
     tokens: int = 0
@@ -47,7 +49,9 @@ class Miss:
     def __str__(self) -> str:
         lost = f", {dollars(self.cost)}" if self.cost else ""
         size = f" ({self.tokens:,} tokens{lost})" if self.tokens else ""
-        return f"{self.detail}{size}. {self.fix}" + (f" Changed text: {self.text!r}" if self.text else "")
+        fix = f" {self.fix}" if self.fix else ""
+        text = f" Changed text: {self.text!r}" if self.text else ""
+        return f"{self.detail}{size}.{fix}{text}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +88,8 @@ class CacheStats:
     """The dollars of `cost` that went on warm-ups, keep-alive pings and storage."""
     could_save: float | None = None
     """In observe mode, an estimate of the further dollars that `mode="on"` would have saved."""
+    could_save_with: dict[str, float] = field(default_factory=dict, hash=False)
+    """By the words to add to `wrap`, an estimate of the further dollars that they would have saved, or lost."""
     held: float = 0.0
     """Seconds spent waiting for another call's cache entry."""
     changes: tuple[str, ...] = ()
@@ -127,10 +133,10 @@ class CacheStats:
         merged: dict[str, Any] = {name: _reported_sum(mine[name], theirs[name]) for name in _SUMMED}
         merged |= {name: None if None in (mine[name], theirs[name]) else mine[name] + theirs[name] for name in _PRICED}
         merged |= {name: mine[name] if mine[name] == theirs[name] else None for name in _LABELS}
-        ours, added = self.writes_by_ttl, other.writes_by_ttl
         return CacheStats(
             **merged,
-            writes_by_ttl={ttl: ours.get(ttl, 0) + added.get(ttl, 0) for ttl in ours | added},
+            writes_by_ttl=sum_by_key(self.writes_by_ttl, other.writes_by_ttl),
+            could_save_with=sum_by_key(self.could_save_with, other.could_save_with),
             miss=max(filter(None, (self.miss, other.miss)), key=lambda miss: miss.tokens, default=None),
             partial=self.partial or other.partial,
         )
@@ -178,6 +184,10 @@ _LABELS = ("purpose", "mode", "provider", "model", "route", "site", "step")
 
 def _reported_sum[Number: (int, float)](first: Number | None, second: Number | None) -> Number | None:
     return second if first is None else first if second is None else first + second
+
+
+def sum_by_key[Number: (int, float)](first: dict[str, Number], second: dict[str, Number]) -> dict[str, Number]:
+    return {key: first.get(key, 0) + second.get(key, 0) for key in first | second}
 
 
 def dollars(amount: float) -> str:

@@ -23,7 +23,7 @@ from cachewrap._core.pipeline import Unplannable
 from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN
 from cachewrap._core.stages import Planned
 from cachewrap._core.write import Request, write
-from cachewrap._stats.prices import Bill, Tariff, sellers_for
+from cachewrap._stats.prices import Bill, Pricing, sellers_for
 from cachewrap._store.store import MemoryStore
 
 
@@ -146,5 +146,5 @@ def _bill(item: Item, planned: Planned, read: int) -> Bill | None:
     total, cached, written = (size // BYTES_PER_TOKEN for size in (planned.prompt.end, read, marked - read))
     lifetime = max([*plan.writes.values(), *plan.breakpoints.values()], default=rules.default_lifetime)
     sellers, terms = sellers_for(item.provider, False, False), (("processing", "batch"),)
-    tariff = Tariff(sellers, (item.target.model,), rules, None, time.time(), context=terms)
-    return tariff.bill(Usage(total, cached, written, by_ttl={rules.ttl(lifetime): written}))
+    pricing = Pricing(sellers, (item.target.model,), rules, None, time.time(), context=terms)
+    return pricing.bill(Usage(total, cached, written, by_ttl={rules.ttl(lifetime): written}))

@@ -27,7 +27,7 @@ from cachewrap._core.stages import Arranged, Fallback, Planned
 from cachewrap._core.write import Request, as_given, write, write_warm_up
 from cachewrap._stats.attach import link_response
 from cachewrap._stats.collector import Record
-from cachewrap._stats.prices import Tariff, is_regional, sellers_for
+from cachewrap._stats.prices import Pricing, is_regional, sellers_for
 
 _PLANNING = Guard("planning failed, so requests like this one are sent as given")
 _REFUSAL = Guard("a refusal could not be looked into, so it was passed on")
@@ -73,7 +73,7 @@ class Call:
         sellers = sellers_for(provider, sdk.maker_priced, bool(hint))
         self.record = Record(
             reader,
-            Tariff(sellers, (model,), rules, options.prices, now, is_regional(provider, sdk.url)),
+            Pricing(sellers, (model,), rules, options.prices, now, is_regional(provider, sdk.url)),
             {"mode": options.mode, "provider": provider, "model": model, "started": now, "step": path},
             "prewarm" if self.warming else "call",
             trusts_reported_model=not hint and provider != "bedrock",  # Bedrock's answer omits the dearer region

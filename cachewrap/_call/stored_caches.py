@@ -20,7 +20,7 @@ from cachewrap._core.stages import Planned
 from cachewrap._core.write import Request, mark
 from cachewrap._dialects.gemini import split_for_storage
 from cachewrap._stats.collector import Record
-from cachewrap._stats.prices import Tariff
+from cachewrap._stats.prices import Pricing
 
 MOST_CACHES = 32
 LONGEST = 3 * HOUR
@@ -143,7 +143,7 @@ class StoredCaches:
         )
         position = max(fitting, default=0)
         if is_new := not position:
-            position, lifetime = _worth_storing(planned, record.tariff)
+            position, lifetime = _worth_storing(planned, record.pricing)
             if position < least or len(self._stored) >= MOST_CACHES:
                 return None
         row, part, _ = prompt.locate(position + 1)
@@ -174,7 +174,7 @@ class StoredCaches:
                 await stored.delete(driver)
 
 
-def _worth_storing(planned: Planned, tariff: Tariff) -> tuple[int, float]:
+def _worth_storing(planned: Planned, pricing: Pricing) -> tuple[int, float]:
     """The prefix to store, or 0, and for how long: as long as one query's saving pays for."""
     prompt, match = planned.prompt, planned.match
     position = match.end if match.situation == Kind.OPENING else min(match.end, prompt.head_end)
@@ -182,7 +182,7 @@ def _worth_storing(planned: Planned, tariff: Tariff) -> tuple[int, float]:
         position = prompt.ends[prompt.count(position - 1)]
     if any("functionResponse" in part or "functionCall" in part for part in prompt.locate(position + 1)[2]):
         position = min(position, prompt.head_end)  # a call and its results stay in one request
-    rates = tariff.rates(round(prompt.end * planned.tokens_per_byte))
+    rates = pricing.rates(round(prompt.end * planned.tokens_per_byte))
     if not rates or not position or position < planned.planner.minimum:
         return 0, 0.0
     saving, storage = rates["input"] - rates["read"], rates["storage"]

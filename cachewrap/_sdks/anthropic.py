@@ -74,7 +74,9 @@ class BatchResults(Messages):
                 record = outcome.record.beside("call", time.time())
                 link(entry, record)
                 if message := dig(entry, "result", "message"):
-                    record.tariff = record.tariff._replace(models=(message.model,), context=(("processing", "batch"),))
+                    record.pricing = record.pricing._replace(
+                        models=(message.model,), context=(("processing", "batch"),)
+                    )
                     record.labels["model"] = message.model
                     record.see(message)
                     link(message, record)

@@ -11,7 +11,7 @@ from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
 from cachewrap._base.usage import Usage
 from cachewrap._dialects.reader import Reader, stated_cost
 from cachewrap._stats.figures import Figures
-from cachewrap._stats.prices import Tariff
+from cachewrap._stats.prices import Pricing
 
 _PRICING = Guard("pricing a call failed, so its cost is unknown")
 
@@ -21,7 +21,7 @@ class Record:
     """Holds no prompt and no client, so it may live as long as the response does."""
 
     reader: Reader
-    tariff: Tariff
+    pricing: Pricing
     labels: Json
     """The fields of `CacheStats` that are known before the call is sent."""
     purpose: Purpose = "call"
@@ -69,7 +69,7 @@ class Record:
         self.counters.update({name: value for name, value in fields(counters).items() if value is not None})
         if reader.is_interim(envelope):
             self.earlier, self.counters = self.usage(), {}
-        about, tariff = fields(envelope), self.tariff
+        about, pricing = fields(envelope), self.pricing
         if type(name := about.get("id")) is str:
             self.response_id = name
         if type(upstream := about.get("provider")) is str:
@@ -78,17 +78,17 @@ class Record:
             self.dropped_reasoning = dropped
         self.passes = self.passes or reader.has_passes(envelope)
         self.verdict = reader.diagnosis(envelope) or self.verdict
-        if type(model := about.get("model")) is str and model != tariff.answered_by:
-            models = (model, *tariff.models) if self.trusts_reported_model else (*tariff.models, model)
-            self.tariff = tariff._replace(models=tuple(dict.fromkeys(models)), answered_by=model)
+        if type(model := about.get("model")) is str and model != pricing.answered_by:
+            models = (model, *pricing.models) if self.trusts_reported_model else (*pricing.models, model)
+            self.pricing = pricing._replace(models=tuple(dict.fromkeys(models)), answered_by=model)
         self.terms |= reader.terms(envelope)
         self.streamed = envelope is not event
         return True
 
     def beside(self, purpose: Purpose, now: float) -> Record:
         """An empty record with the same labels and prices, for a request of our own."""
-        tariff, labels = self.tariff._replace(when=now), self.labels | {"started": now}
-        return Record(self.reader, tariff, labels, purpose, self.trusts_reported_model, partial=False)
+        pricing, labels = self.pricing._replace(when=now), self.labels | {"started": now}
+        return Record(self.reader, pricing, labels, purpose, self.trusts_reported_model, partial=False)
 
     def usage(self) -> Usage:
         try:
@@ -104,7 +104,7 @@ class Record:
             if share.written and not share.by_ttl and self.written_for:
                 share.by_ttl = {self.written_for: share.written}
         cached = (usage.read or 0) + (usage.written or 0)
-        if self.streamed and self.tariff.rules.gross_streams and usage.total and usage.total >= 2 * cached:
+        if self.streamed and self.pricing.rules.gross_streams and usage.total and usage.total >= 2 * cached:
             usage.total -= cached
         if table()["providers"].get(self.labels.get("provider"), {}).get("states_cost"):  # others may not mean dollars
             usage.cost, usage.input_cost = stated_cost(self.counters)
@@ -117,7 +117,7 @@ class Record:
         ended, usage = self.ended, self.usage()
         priced: Json = {"miss": self.miss}
         with _PRICING:
-            figures = Figures.of(self.tariff.on_terms(self.terms), usage)
+            figures = Figures.of(self.pricing.on_terms(self.terms), usage)
             usage = figures.usage
             priced |= self._priced(figures)
         stats = CacheStats(
@@ -151,7 +151,7 @@ class Record:
             could_save = self.would_be and figures.saving(self.would_be)
             return priced | {"cost": cost, "saved": figures.saved, "could_save": could_save}
         if self.token_hours:
-            cost += self.token_hours * (figures.tariff.rates(0) or {})["storage"]
+            cost += self.token_hours * (figures.pricing.rates(0) or {})["storage"]
         return priced | {"cost": cost, "saved": -cost, "upkeep": cost}
 
 

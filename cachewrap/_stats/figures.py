@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
-from cachewrap._stats.prices import Bill, Tariff, write_rate
+from cachewrap._stats.prices import Bill, Pricing, write_rate
 
 
 class Figures(NamedTuple):
-    tariff: Tariff
+    pricing: Pricing
     usage: Usage
     listed: Bill | None
 
     @classmethod
-    def of(cls, tariff: Tariff, usage: Usage) -> Figures:
-        if tariff.own_prices:  # the caller's word comes before the provider's
+    def of(cls, pricing: Pricing, usage: Usage) -> Figures:
+        if pricing.own_prices:  # the caller's word comes before the provider's
             usage = replace(usage, cost=None, input_cost=None)
         if usage.cost and usage.written and len(usage.by_ttl) < 2:  # a gateway may show the lifetime only in its cost
-            for ttl in tariff.rules.lifetimes:
+            for ttl in pricing.rules.lifetimes:
                 trial = replace(usage, by_ttl={ttl: usage.written})
-                if (listed := tariff.bill(trial)) and isclose(listed.cost, usage.cost, rel_tol=1e-4):
-                    return cls(tariff, trial, listed)
-        return cls(tariff, usage, tariff.bill(usage))
+                if (listed := pricing.bill(trial)) and isclose(listed.cost, usage.cost, rel_tol=1e-4):
+                    return cls(pricing, trial, listed)
+        return cls(pricing, usage, pricing.bill(usage))
 
     @property
     def cost(self) -> float | None:
@@ -41,13 +41,13 @@ class Figures(NamedTuple):
 
     def saving(self, would_be: Usage) -> float | None:
         """How much less the input would have cost with these counters."""
-        other = self.tariff.bill(would_be)
+        other = self.pricing.bill(would_be)
         return (self.listed.input - other.input) * self._scale if self.listed and other and self.cost else None
 
     def loss(self, miss: Miss) -> float | None:
         """What was paid above the read price for the tokens that were lost."""
         usage = self.usage
-        if usage.total is None or not (rates := self.tariff.rates(usage.total)):
+        if usage.total is None or not (rates := self.pricing.rates(usage.total)):
             return None
         if self.cost == 0:
             return 0.0

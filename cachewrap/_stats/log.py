@@ -31,12 +31,14 @@ _CALL: dict[str, Any] = {
     **dict.fromkeys(("input_tokens", "uncached_tokens", "read_tokens", "write_tokens"), _NUMBER_OR_NONE),
     **dict.fromkeys(("output_tokens", "cost", "saved", "upkeep", "could_save", "held", "failed"), _NUMBER_OR_NONE),
     "writes_by_ttl": (dict, NoneType),
+    "could_save_with": (dict, NoneType),
     "changes": (list, NoneType),
     "partial": (bool, NoneType),
 }
 _PARTS: dict[str, dict[str, Any]] = {
     "miss": {
         **dict.fromkeys(("reason", "detail", "fix"), str),
+        "option": _TEXT_OR_NONE,
         "place": _TEXT_OR_NONE,
         "tokens": _NUMBER,
         "cost": _NUMBER_OR_NONE,
@@ -118,6 +120,8 @@ def _parse(line: str, path: str) -> Line | None:
     for name, fields in _PARTS.items():
         if (part := record.get(name)) is not None and not _fits(part, fields):
             return None
+    if (miss := record.get("miss")) and miss["fix"].startswith("Nothing"):  # as releases before 0.4 wrote no fix
+        miss["fix"] = ""
     return record if _fits(record, _CALL) else None
 
 

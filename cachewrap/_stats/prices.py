@@ -47,7 +47,7 @@ class Bill(NamedTuple):
         return self.input + self.output
 
 
-class Tariff(NamedTuple):
+class Pricing(NamedTuple):
     """Everything that selects a price but the size of the prompt."""
 
     sellers: tuple[str | None, ...]
@@ -63,7 +63,7 @@ class Tariff(NamedTuple):
     answered_by: str | None = None
     """The response's name for the model."""
 
-    def on_terms(self, reported: Mapping[str, str]) -> Tariff:
+    def on_terms(self, reported: Mapping[str, str]) -> Pricing:
         """With the service tier, speed and region that a response says it was billed at."""
         terms = dict(self.context)
         for name in ("service_tier", "speed"):
@@ -105,8 +105,8 @@ class Tariff(NamedTuple):
         """At list prices, with each attempt at those of its own model and length."""
         total = Bill(0.0, 0.0, 0.0)
         for model, share in [(None, usage)] if usage.attempts is None else usage.attempts:
-            tariff = self if model in (None, self.answered_by) else self._of(str(model))
-            if share.total is None or not (rates := tariff.rates(share.total)):
+            pricing = self if model in (None, self.answered_by) else self._of(str(model))
+            if share.total is None or not (rates := pricing.rates(share.total)):
                 return None
             if share.output and "output" not in rates:
                 return None
@@ -119,7 +119,7 @@ class Tariff(NamedTuple):
             )
         return total
 
-    def _of(self, model: str) -> Tariff:
+    def _of(self, model: str) -> Pricing:
         """Another model's. A response gives the speed of the model that answered, and of no other."""
         context = tuple((name, "unknown" if name == "speed" else value) for name, value in self.context)
         return self._replace(models=(model,), context=context)

@@ -19,6 +19,7 @@ FULL = CacheStats(
     cost=0.02,
     saved=-0.001,
     could_save=0.01,
+    could_save_with={"replays_thinking=False": 0.25},
     held=0.5,
     changes=("marked system[0]",),
     miss=Miss(reason="system_changed", detail="d", fix="f", place="system[0]", tokens=4000, cost=0.01, text="SECRET"),
@@ -50,7 +51,8 @@ def test_version_1_is_written_as_documented(log):
         '"model":"claude","route":"r1","site":"app.py:7","step":"étape\\n2","calls":1,'
         '"input_tokens":5000,"uncached_tokens":100,'
         '"read_tokens":900,"write_tokens":4000,"output_tokens":50,"cost":0.02,"saved":-0.001,"upkeep":0.0,'
-        '"could_save":0.01,"held":0.5,"failed":0,"writes_by_ttl":{"5m":4000},"changes":["marked system[0]"],'
+        '"could_save":0.01,"held":0.5,"failed":0,"writes_by_ttl":{"5m":4000},'
+        '"could_save_with":{"replays_thinking=False":0.25},"changes":["marked system[0]"],'
         '"partial":false,'
         '"miss":{"reason":"system_changed","detail":"d","fix":"f","place":"system[0]","tokens":4000,"cost":0.01},'
         '"prompt":{"tools_end":900,"system_end":4000,"end":5000,"stable_end":950,"breakpoints":[900],"broke_at":950}}\n'

@@ -86,7 +86,7 @@ def _hints(calls: Calls) -> Json:
 def _line(simulated: Simulated) -> Line:
     """The call as the call log would have it, less its output."""
     call, planned, usage = simulated
-    figures, (miss, broke_at) = Figures.of(call.tariff, usage), explain(planned, usage, call.time)
+    figures, (miss, broke_at) = Figures.of(call.pricing, usage), explain(planned, usage, call.time)
     line: Line = {
         "calls": 1,
         "failed": 0,

@@ -20,7 +20,7 @@ from cachewrap._cli.replay.formats import Entry, Found, LeftOut
 from cachewrap._cli.replay.responses import events
 from cachewrap._dialects.converse import OPAQUE
 from cachewrap._stats.collector import Record
-from cachewrap._stats.prices import Tariff
+from cachewrap._stats.prices import Pricing
 
 _YEAR_5000 = 9.6e10
 
@@ -30,7 +30,7 @@ class Call(NamedTuple):
     endpoint: Endpoint
     body: Json
     betas: str
-    tariff: Tariff
+    pricing: Pricing
     counters: Usage | None
     """The provider's, if the log has them and they measure this prompt."""
     reasoned: bool
@@ -105,14 +105,14 @@ class Calls:
 
         editor, reader = endpoint.dialect
         trusts_model = not self.hints.model and endpoint.provider != "bedrock"
-        record = Record(reader, endpoint.tariff._replace(when=now), {}, trusts_reported_model=trusts_model)
+        record = Record(reader, endpoint.pricing._replace(when=now), {}, trusts_reported_model=trusts_model)
         with suppress(*MALFORMED):  # the request is of use without its response
             for event in events(entry.response):
                 record.see(event)
         usage = record.usage()
         counters = usage if usage.total else entry.counters
         return Call(
-            *(now, endpoint, body, entry.betas, record.tariff.on_terms(record.terms)),
+            *(now, endpoint, body, entry.betas, record.pricing.on_terms(record.terms)),
             counters if counters and counters.total and not usage.passes else None,
             # The models for which it matters reason unless told not to.
             record.reasoned if record.counters else not editor.thinking_is_off(body),

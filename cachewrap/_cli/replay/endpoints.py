@@ -13,7 +13,7 @@ from cachewrap._dialects.converse import CONVERSE
 from cachewrap._dialects.gemini import GENERATE, INTERACTIONS
 from cachewrap._dialects.messages import MESSAGES
 from cachewrap._dialects.reader import Dialect
-from cachewrap._stats.prices import Tariff, is_regional, sellers_for
+from cachewrap._stats.prices import Pricing, is_regional, sellers_for
 
 # The end of each API's path, who made the API, and its dialect for a provider and a model.
 _APIS: tuple[tuple[str, str, Callable[[str, str], Dialect]], ...] = (
@@ -43,7 +43,7 @@ class Endpoint(NamedTuple):
     rules: Rules
     key: int
     """A digest of whatever decides which cache it reaches."""
-    tariff: Tariff
+    pricing: Pricing
 
 
 @lru_cache(256)
@@ -63,9 +63,9 @@ def endpoint_at(url: str, model: str, account: str, behind_litellm: str | None, 
     dialect = choose("litellm" if behind_litellm else provider, model)
     rules = rules_for(provider, dialect.editor.name, model, None)
     sellers = sellers_for(provider, maker in ("anthropic", "gemini"), bool(hints.model))
-    tariff = Tariff(sellers, (model,), rules, None, 0.0, is_regional(provider, url))
+    pricing = Pricing(sellers, (model,), rules, None, 0.0, is_regional(provider, url))
     key = digest(parts.netloc, account, requested, dialect.editor.name)
-    return Endpoint(dialect, provider, is_assumed, model, rules, key, tariff)
+    return Endpoint(dialect, provider, is_assumed, model, rules, key, pricing)
 
 
 def _match(pattern: str, url: str) -> re.Match[str] | None:
@@ -73,4 +73,4 @@ def _match(pattern: str, url: str) -> re.Match[str] | None:
 
 
 def _sells(provider: str, model: str) -> bool:
-    return Tariff(sellers_for(provider, False, False), (model,), Rules(), None, 0.0).rates(0) is not None
+    return Pricing(sellers_for(provider, False, False), (model,), Rules(), None, 0.0).rates(0) is not None

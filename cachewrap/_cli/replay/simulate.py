@@ -50,7 +50,7 @@ class Totals:
     cost: float = 0.0
 
     def add(self, call: Call, usage: Usage) -> None:
-        if bill := call.tariff.bill(usage):
+        if bill := call.pricing.bill(usage):
             self.calls += 1
             self.input_tokens += usage.total or 0
             self.read_tokens += usage.read or 0

@@ -65,7 +65,7 @@ class Summary:
         example = (*map(miss.get, _EXPLAINED), *map(record.get, _SEEN_AT))
         self.causes.add(cause, loss)
         self.causes.offer(cause, loss, example)
-        has_fix = reason not in ("first_use", "provider_miss", "unknown") and not miss["fix"].startswith("Nothing")
+        has_fix = reason not in ("first_use", "provider_miss", "unknown") and miss["fix"]
         if has_fix and (miss["tokens"] if cost is None else cost) > 0:
             fix = (
                 record.get("site") or record.get("route"),
