@@ -49,7 +49,7 @@ def count_tokens(call: Call) -> Answer:
 
 def count(call: Call, body: Json) -> int:
     prompt = read(call, body)
-    claude.settle_thinking(prompt, body.get("thinking"))
+    claude.settle_thinking(prompt, body, call.request.headers.get("anthropic-beta", ""))
     return prompt.tokens
 
 
@@ -61,7 +61,8 @@ def respond(call: Call, body: Json, *, bedrock: bool = False, batch: bool = Fals
     earlier = _continued(call, body, thread)
     prompt = read(call, body, earlier, bedrock=bedrock)
     token = _check_repeat(call, body)
-    signature, dropped = claude.settle_thinking(prompt, body.get("thinking"), drop=batch)
+    betas = call.request.headers.get("anthropic-beta", "")
+    signature, dropped = claude.settle_thinking(prompt, body, betas, drop=batch)
     call.prefill(prompt, claude.plan(prompt, bedrock=bedrock))
     parts = call.generate(body["max_tokens"], signature)
     message: Json = {
@@ -145,6 +146,10 @@ def _block(role: str, part: Json) -> Block:
         case "tool_result":
             inner = [_block(role, item) for item in parts_of(part.get("content"))]
             block = result_block(role, canonical(part, "content"), inner)
+        case "tool_addition" if definition := part["tool"].get("definition"):
+            if part.get("cache_control") and definition.get("cache_control"):
+                raise Refusal("cache_control cannot be set on both a tool_addition block and its definition.")
+            block = marked(json_block(role, "other", definition), definition)
         case "fallback" | "mcp_tool_listing" if part.get("cache_control"):
             raise Refusal(f"{part['type']}.cache_control: Extra inputs are not permitted")
         case _:

@@ -77,7 +77,7 @@ def _respond(call: Call) -> list[Part]:
     if (cap := config.get("maxTokens", config.get("max_new_tokens"))) == 0:
         raise Refusal("inferenceConfig.maxTokens must be at least 1")
     prompt = _read(call, body)
-    signature, _ = claude.settle_thinking(prompt, body.get("additionalModelRequestFields", {}).get("thinking"))
+    signature, _ = claude.settle_thinking(prompt, body.get("additionalModelRequestFields", {}), "")
     call.prefill(prompt, claude.plan(prompt, bedrock=True))
     return call.generate(cap, signature)
 

@@ -10,6 +10,7 @@ from cachewrap.testing._wire import Json, Refusal
 MAX_MARKERS = 4
 LOOKBACK = 20
 NOVA_CACHE_LIMIT = 20_000
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _SIGNED = "fake"
 
 
@@ -76,26 +77,48 @@ def check_system_messages(prompt: Prompt) -> None:
             )
 
 
-def settle_thinking(prompt: Prompt, thinking: Json | None, *, drop: bool = False) -> tuple[str | None, list[Block]]:
+def _thinks(prompt: Prompt, fields: Json, betas: str) -> bool:
+    """Check the request's thinking settings, and say whether the reply opens with a thought."""
+    model, thinking = prompt.model, fields.get("thinking") or {}
+    mode = thinking.get("type")
+    if "block_binding" in thinking and BINDING_BETA not in betas + str(fields.get("anthropic_beta")):
+        raise Refusal("thinking.block_binding: Extra inputs are not permitted")
+    if mode not in ("disabled", "between_tools"):
+        return bool(mode) or model.thinks_by_default
+    if mode != model.thinking_off:
+        raise Refusal(f"thinking.type '{mode}' is not supported on this model")
+    if "block_binding" in thinking:
+        raise Refusal("thinking.block_binding cannot be used with thinking off")
+    if model.binds_thinking and (fields.get("output_config") or {}).get("effort") in ("xhigh", "max"):
+        raise Refusal(f"thinking.type '{mode}' needs an effort of 'high' or lower")
+    return mode == "between_tools" and any(block.kind == "tool" for block in prompt.blocks)
+
+
+def settle_thinking(prompt: Prompt, fields: Json, betas: str, *, drop: bool = False) -> tuple[str | None, list[Block]]:
     """Check replayed thinking and remove what the model will not see.
 
     Gives the signature for the reply's own thinking, if it has any, and the blocks dropped as mismatched.
-    A signature names the prefix and the thought before it, so thoughts may be trimmed from the front only.
-    Signatures that the fake did not issue pass, so that tests can write histories by hand.
+    A signature names the prefix, the thought before it and how many came before it. So the oldest or the newest
+    thoughts may be left out, but none from the middle, and one that was left out must stay out.
+    Signatures that no binding model issued pass, so that tests can write histories by hand.
     """
-    thinking = thinking or {"type": "adaptive" if prompt.model.thinks_by_default else "disabled"}
-    drop = drop or (thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block"
-    said = Prompt(prompt.model, [block for block in prompt.blocks if block.kind != "thinking"])
+    thinks = _thinks(prompt, fields, betas)
+    binding = (fields.get("thinking") or {}).get("block_binding") or {}
+    drop = drop or binding.get("prefix_mismatch_behavior") == "drop_block"
+    tools = sorted((block for block in prompt.blocks if block.kind == "tool"), key=lambda block: block.text)
+    said = Prompt(prompt.model, tools + [block for block in prompt.blocks if block.kind not in ("tool", "thinking")])
     keys = (prefix.key[:24] for prefix in said.prefixes())
     key = previous = ""
+    run = 0
     kept, dropped = [], []
     for block in prompt.blocks:
         if block.kind != "thinking":
             key = next(keys)
         elif prompt.model.binds_thinking and block.detail.startswith(f"{_SIGNED}."):
-            _, bound_to, follows = block.detail.split(".")
-            if bound_to == key and previous in ("", follows):
+            _, bound_to, follows, longest_run = block.detail.split(".")
+            if bound_to == key and previous in ("", follows) and run <= int(longest_run):
                 previous = bound_to
+                run += 1
             elif drop:
                 dropped.append(block)
                 continue
@@ -108,7 +131,8 @@ def settle_thinking(prompt: Prompt, thinking: Json | None, *, drop: bool = False
         asked = max((i for i, block in enumerate(kept) if block.role == "user" and block.kind != "result"), default=0)
         kept = [block for i, block in enumerate(kept) if i > asked or block.kind != "thinking"]
     prompt.blocks = kept
-    return f"{_SIGNED}.{key}.{previous}" if thinking.get("type") in ("enabled", "adaptive") else None, dropped
+    signature = f"{_SIGNED}.{key}.{previous}.{run}" if prompt.model.binds_thinking else key
+    return signature if thinks else None, dropped
 
 
 def plan(prompt: Prompt, *, bedrock: bool = False) -> Plan:

@@ -69,6 +69,8 @@ class Rules:
     def prompt(self, blocks: list[Block], **settings: object) -> Prompt:
         """Assemble the prompt. The settings are named as diagnostics name them, and any change loses everything."""
         body = self.call.request.body
+        if self.model.family == "gpt" and self.model.binds_thinking and settings["reasoning_effort"] == "none":
+            raise Refusal("Unsupported value: 'none' is not supported with this model.", code="unsupported_value")
         if self.model.takes_cache_control:
             if marker := body.get("cache_control"):
                 blocks = claude.mark_last(blocks, marker.get("ttl"))

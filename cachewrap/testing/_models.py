@@ -31,7 +31,12 @@ _TABLE = [
 _FAMILY = re.compile(r"\b(claude|gemini|nova|ergo\b|qwen(?=[4-9])|minimax|deepseek|grok|gpt(?=-\d)|o\d\b)")
 _TIER = re.compile(r"opus|sonnet|haiku|fable|mythos")
 _VERSION = re.compile(r"-(\d)(?!\d)(?:[-.](\d\d?)(?!\d))?")
-_OPAQUE_ARN = re.compile(r"arn:.*:(application-inference-profile|provisioned-model|prompt|prompt-router)/")
+_ALIASES = {
+    r"arn:.*:(application-inference-profile|provisioned-model|prompt|prompt-router)/": "claude-sonnet-4-6",
+    r"gemini-helium": "gemini-4",
+    r"gpt-daybreak": "gpt-5.6",
+}
+"""Ids that do not give their version, and the model that each behaves as."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,18 @@ class Model:
         return self.version >= ((6, 2) if self.family == "gpt" else (5, 1)) and self.family in ("gpt", "claude")
 
     @property
+    def thinking_off(self) -> str | None:
+        """The `thinking.type` that turns Claude's thinking off, unless the model always thinks."""
+        if (self.tier, self.version) == ("sonnet", (5, 5)):
+            return "between_tools"
+        if self.tier in ("fable", "mythos") or (self.tier != "haiku" and self.version >= (5, 5)):
+            return None
+        return "disabled"
+
+    @property
     def thinks_by_default(self) -> bool:
+        if self.tier in ("fable", "mythos"):
+            return True
         return self.family == "claude" and self.version >= ((5, 5) if self.tier == "haiku" else (5, 0))
 
     @property
@@ -85,7 +101,8 @@ class Model:
 
 def find_model(model_id: str, *, bedrock: bool = False) -> Model:
     """Recognise a model under any host's spelling of its id."""
-    spelling = "claude-sonnet-4-6" if _OPAQUE_ARN.match(model_id) else model_id.lower().rpartition("/")[2]
+    aliases = (name for pattern, name in _ALIASES.items() if re.search(pattern, model_id))
+    spelling = next(aliases, model_id.lower().rpartition("/")[2])
     family, tier = (found[0] if (found := pattern.search(spelling)) else "" for pattern in (_FAMILY, _TIER))
     major, minor = map(int, found.groups("0")) if (found := _VERSION.search(spelling)) else (0, 0)
     name = "-".join(filter(None, [family, tier, f"{major}.{minor}"]))

@@ -24,7 +24,7 @@ def responses(call: Call) -> Answer:
     if body.get("background_options") and not body.get("background"):
         raise Refusal("'background_options' requires 'background' to be true.")
     prompt = _read(rules, body)
-    signature, dropped = _settle_reasoning(prompt, body)
+    signature, dropped = _settle_reasoning(prompt)
     plan = rules.plan(prompt)
     if _has_late_instructions(rules):  # They are never cached.
         prompt = replace(prompt, blocks=prompt.blocks + _instructions(rules, body))
@@ -71,7 +71,7 @@ def _instructions(rules: Rules, body: Json) -> list[Block]:
     return rules.message("instructions", {"content": body.get("instructions")})
 
 
-def _settle_reasoning(prompt: Prompt, body: Json) -> tuple[str | None, list[str]]:
+def _settle_reasoning(prompt: Prompt) -> tuple[str | None, list[str]]:
     """Remove reasoning that was made behind another prefix. Give the id for the reply's own, and those removed."""
     if not prompt.model.binds_thinking or prompt.model.family != "gpt":
         return None, []
@@ -83,7 +83,7 @@ def _settle_reasoning(prompt: Prompt, body: Json) -> tuple[str | None, list[str]
         elif block.detail.startswith(_BOUND) and block.detail != _BOUND + key:
             dropped.append(block.detail)
     prompt.blocks = [block for block in prompt.blocks if block.kind != "thinking" or block.detail not in dropped]
-    return None if (body.get("reasoning") or {}).get("effort") == "none" else _BOUND + key, dropped
+    return _BOUND + key, dropped
 
 
 def _read(rules: Rules, body: Json) -> Prompt:

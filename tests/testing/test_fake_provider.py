@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import anthropic
 import httpx2
@@ -25,6 +26,7 @@ BREAK = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 POINT = {"cachePoint": {"type": "default"}}
 TOOL = {"name": "look", "input_schema": {"type": "object"}}
 LONG = "s" * 4 * 5120
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 def text(tokens, letter="s", **fields):
@@ -296,6 +298,7 @@ NOTE = {"role": "system", "content": "Be brief."}
         ({"messages": [HI, NOTE]}, "not supported on this model"),
         ({"messages": [NOTE, HI], "model": "claude-opus-5"}, "must follow"),
         ({"messages": [HI, NOTE, HI], "model": "claude-opus-5"}, "must follow"),
+        ({"model": "claude-haiku-5-5", "thinking": {"type": "disabled"}, "output_config": {"effort": "max"}}, "effort"),
         ({"messages": [user({"text": "no type"})]}, "Malformed"),
     ],
 )
@@ -353,8 +356,101 @@ def test_thinking_is_bound_to_its_prefix(fake):
         with pytest.raises(anthropic.BadRequestError, match="bound to a different conversation"):
             ask(client, *messages, system=system, **fields)
     fields["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
-    reply = ask(client.beta, *history, system="other", **fields)
+    reply = ask(client.beta, *history, system="other", betas=[BINDING_BETA], **fields)
     assert [each.path for each in reply.input_transformations] == [f"messages.{i}.content.0" for i in (1, 3, 5)]
+
+
+@pytest.mark.parametrize(
+    ("model", "off"),
+    [
+        ("claude-sonnet-5", "disabled"),
+        ("claude-opus-5", "disabled"),
+        ("claude-haiku-5-5", "disabled"),
+        ("claude-sonnet-5-5", "between_tools"),
+        ("claude-sonnet-5-6", None),
+        ("claude-opus-5-5", None),
+        ("claude-opus-5-6", None),
+        ("claude-fable-5", None),
+        ("claude-mythos-5-2", None),
+    ],
+)
+def test_each_model_has_at_most_one_way_to_turn_thinking_off(fake, model, off):
+    client = fake.client("anthropic")
+    assert ask(client, model=model).content[0].type == "thinking"
+    for mode in ("disabled", "between_tools"):
+        if mode == off:
+            assert [block.type for block in ask(client, model=model, thinking={"type": mode}).content] == ["text"]
+        else:
+            with pytest.raises(anthropic.BadRequestError, match="not supported on this model"):
+                ask(client, model=model, thinking={"type": mode})
+
+
+def test_between_tools_thinks_when_there_are_tools(fake):
+    reply = ask(fake.client("anthropic"), model="claude-sonnet-5-5", thinking={"type": "between_tools"}, tools=[TOOL])
+    assert reply.content[0].type == "thinking"
+
+
+def test_tool_order_loses_the_cache_but_not_the_thinking(fake):
+    client, fields = fake.client("anthropic"), {"model": "claude-sonnet-5-6", "system": SYSTEM}
+    tools = [TOOL, TOOL | {"name": "find"}]
+    history = [HI, assistant(*ask(client, tools=tools, **fields).content), HI]
+    ask(client, *history, tools=tools[::-1], **fields)
+    assert counts(fake)[0] == 0
+    with pytest.raises(anthropic.BadRequestError, match="bound to a different conversation"):
+        ask(client, *history, tools=tools[:1], **fields)
+
+
+@pytest.mark.parametrize(
+    ("sent", "is_accepted"),
+    [
+        (["", "0", "01", "12"], True),
+        (["", "0", "01", "0"], True),
+        (["", "0", "01", ""], True),
+        (["", "0", "0", "02"], True),
+        (["", "0", "01", "02"], False),
+        (["", "0", "0", "012"], False),
+        (["", "0", "1", "012"], False),
+    ],
+)
+def test_the_oldest_or_newest_thoughts_may_be_left_out_for_good(fake, sent, is_accepted):
+    """Each string names the earlier replies whose thinking one request sends back."""
+    client, replies = fake.client("anthropic"), []
+    with suppress(anthropic.BadRequestError):
+        for kept in sent:
+            history = [HI]
+            for number, (thought, said) in enumerate(replies):
+                history += [assistant(thought, said) if str(number) in kept else assistant(said), HI]
+            replies.append(ask(client, *history, model="claude-opus-5-6").content)
+    assert [each.status for each in fake.requests] == [200, 200, 200, 200 if is_accepted else 400]
+
+
+def test_block_binding_needs_its_beta_and_thinking(fake):
+    client = fake.client("anthropic").beta
+    binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    for mode, betas, message in [("adaptive", [], "not permitted"), ("disabled", [BINDING_BETA], "thinking off")]:
+        with pytest.raises(anthropic.BadRequestError, match=message):
+            ask(client, model="claude-haiku-5-5", thinking={"type": mode, **binding}, betas=betas)
+    fields = {"thinking": {"type": "adaptive", **binding}, "anthropic_beta": [BINDING_BETA]}
+    converse(fake.client("bedrock"), model="anthropic.claude-haiku-5-5", additionalModelRequestFields=fields)
+
+
+def test_a_breakpoint_in_an_added_tool_counts(fake):
+    client, model = fake.client("anthropic"), "claude-opus-5-6"
+    addition = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": TOOL | MARK}}
+    ask(client, HI, {"role": "system", "content": [addition]}, model=model, system=LONG)
+    assert counts(fake)[1] == fake.requests[-1].input_tokens
+    for block, system, message in [(addition | MARK, SYSTEM, "both"), (addition, SYSTEM * 4, "maximum of 4")]:
+        with pytest.raises(anthropic.BadRequestError, match=message):
+            ask(client, HI, {"role": "system", "content": [block]}, model=model, system=system)
+
+
+def test_ids_without_a_version_behave_as_their_generation(fake):
+    gpt, gemini = fake.client("openai"), fake.client("gemini")
+    gpt.responses.create(model="gpt-daybreak-blue-latest", input=LONG)
+    for _ in range(2):
+        gemini.models.generate_content(model="gemini-helium", contents=LONG)
+        fake.advance(600)
+    assert [each.bill for each in fake.requests] == [6400, 5120, 256]
 
 
 def test_thinking_is_bound_on_converse(fake):
@@ -474,6 +570,8 @@ def test_responses_prewarm_continue_and_diagnose(fake):
         ("responses", {"prompt_cache_key": "k" * 65}, "too long"),
         ("responses", {"max_output_tokens": 15}, ">= 16"),
         ("responses", {"previous_response_id": "resp_0"}, "not found"),
+        ("responses", {"model": "gpt-6.2-sol", "reasoning": {"effort": "none"}}, "'none' is not supported"),
+        ("chat", {"model": "gpt-6.3", "reasoning_effort": "none"}, "'none' is not supported"),
         ("chat", {"prompt_cache_options": {"ttl": "12h"}}, "12h"),
         ("chat", {"prompt_cache_options": {"prewarm": True}}, "prewarm"),
         ("chat", {"stream_options": {"include_usage": True}}, "stream_options"),
