@@ -35,8 +35,17 @@ class Rules:
     marks_messages: bool = True
     late_system: bool = False
     """A system message may follow the conversation."""
-    binds_thinking: bool = False
-    """Reasoning that is sent back is refused, or dropped, unless everything before it is as it was sent."""
+    binds_thinking: bool = True
+    """Reasoning that is sent back is refused, or dropped, unless everything before it is as it was sent.
+
+    That is assumed until a row says otherwise, since any model may be behind an alias.
+    """
+    binds_tool_order: bool = True
+    """Where reasoning is bound, it is bound to the order of the tools too."""
+    thinking_off: str = ""
+    """The type of `thinking` with which no reasoning comes back, if this model has one and this host passes it on."""
+    thinking_off_without_tools: str = ""
+    """The type of `thinking` with which no reasoning comes back to a request that has no tools."""
     late_instructions: bool = False
     """The request's own system field goes after its messages, and is never cached."""
     late_tools: bool = False

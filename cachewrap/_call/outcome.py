@@ -108,8 +108,6 @@ class Outcome:
         with self.store.lock:
             feedback.reconcile(planned, self.store.memory, usage, record.response_id)
             feedback.judge(planned, usage, self.sent, time.time(), bool(record.held))
-            for one in filter(None, (planned, self.shadow) if record.reasoned else ()):
-                one.past.turn = one.past.turn._replace(reasoned=True)
         if planned.given.previous_id:
             return
         planned.past.upstream = record.upstream

@@ -23,7 +23,6 @@ from cachewrap._core.layout.choose import (
 )
 from cachewrap._core.layout.learned import Turn
 from cachewrap._core.layout.movable import find_movable
-from cachewrap._core.layout.reasoning import may_edit, reply_digest, watch_reasoning
 from cachewrap._core.layout.rewrite import move
 from cachewrap._core.plan.constants import MOST_ENTRIES
 from cachewrap._core.plan.forecast import Forecast
@@ -119,7 +118,7 @@ def read(target: Target, body: Json) -> Given:
     return Given(
         *(target, draft, tools, identifying_text(draft, system)),
         *(editor.previous(body), editor.repeats(body, target.betas), movable),
-        turn=Turn(xxh3(system.encode(), xxh3(tools.data or b"")), reply_digest(draft, draft.reply), values),
+        turn=Turn(xxh3(system.encode(), xxh3(tools.data or b"")), values),
         tail=tail_digest(draft, scope, len(draft.rows)),
         previous_tail=tail_digest(draft, scope, draft.reply.start) if draft.reply else 0,
     )
@@ -146,8 +145,6 @@ def _watch(given: Given, traffic: Traffic, earlier: PastRequest | None) -> None:
     turn = earlier.turn if earlier and earlier.endpoint == given.target.endpoint else None
     if turn and given.movable:
         watch_conversation(traffic.route.layout, given.movable, turn.values)
-    if given.target.rules.binds_thinking:
-        watch_reasoning(traffic.route.layout, given.draft, given.turn.head, turn)
 
 
 def _choose_layout(
@@ -164,9 +161,10 @@ def _choose_layout(
     if not caches or target.reorder is False or fallback or given.previous_id or given.repeats:
         return None
     if rules.binds_thinking:
-        replays = None if target.replays_thinking == "auto" else bool(target.replays_thinking)
-        is_stored = replays is None and endpoint.continued_by_id and target.editor.may_be_continued(draft.given)
-        if is_stored or not may_edit(route.layout, draft, given.turn.head, before.turn if before else None, replays):
+        is_safe = target.replays_thinking is False or (
+            target.replays_thinking == "auto" and target.editor.thinking_is_off(draft.given, rules)
+        )
+        if not is_safe or draft.holds_reasoning() or target.editor.opens_thread(draft.given):
             return None
     if target.reorder == "cuts":
         return Layout()

@@ -7,7 +7,14 @@ from cachewrap._base.data import Json, dig, only
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
 from cachewrap._core.prompt.editor import FIRST_MESSAGE, TOOLS, Content, Editor, Repeats
-from cachewrap._dialects.messages import MESSAGES, MessagesEditor, repeats, smallest_output, thinking_is_off
+from cachewrap._dialects.messages import (
+    MESSAGES,
+    MessagesEditor,
+    has_late_system,
+    repeats,
+    smallest_output,
+    thinking_is_off,
+)
 from cachewrap._dialects.openai import CHAT
 from cachewrap._dialects.reader import Dialect, Reader
 
@@ -41,11 +48,18 @@ class ConverseEditor(Editor):
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, self.kind(tool), "name"))
 
-    def is_reasoning(self, part: Any) -> bool:
-        return "reasoningContent" in part
+    def holds_reasoning(self, row: Json) -> bool:
+        return any("reasoningContent" in part for part in row.get("content") or ())
 
-    def thinking_is_off(self, body: Json) -> bool:
-        return thinking_is_off(body.get(_MODEL_FIELDS))
+    def without_reasoning(self, row: Json) -> Json | None:
+        rest = [part for part in row["content"] if "reasoningContent" not in part]
+        return row | {"content": rest} if rest else None
+
+    def thinking_is_off(self, body: Json, rules: Rules) -> bool:
+        if not (settings := body.get(_MODEL_FIELDS)):
+            return False
+        may_use_tools = body.get("toolConfig") or settings.get("tools") or has_late_system(body)
+        return thinking_is_off(settings, rules, bool(may_use_tools))
 
     def repeats(self, body: Json, betas: str) -> Repeats:
         return repeats(body.get(_MODEL_FIELDS), betas)
@@ -89,10 +103,6 @@ class ConverseReader(Reader):
             counters.get("outputTokens"),
             {detail["ttl"]: detail["inputTokens"] for detail in counters.get("cacheDetails") or ()},
         )
-
-    def shows_reasoning(self, event: Any) -> bool:
-        parts = dig(event, "output", "message", "content") or [dig(event, "contentBlockDelta", "delta") or {}]
-        return any("reasoningContent" in part for part in parts)
 
     def is_last(self, event: Any) -> bool:
         return "metadata" in event

@@ -28,8 +28,16 @@ def smallest_output(settings: Any) -> int:
     return budget + 1
 
 
-def thinking_is_off(settings: Any) -> bool:
-    return bool(dig(settings, "thinking", "type") == "disabled")
+def thinking_is_off(settings: Any, rules: Rules, may_use_tools: bool) -> bool:
+    kind = dig(settings, "thinking", "type")
+    return bool(kind) and (
+        kind == rules.thinking_off or (kind == rules.thinking_off_without_tools and not may_use_tools)
+    )
+
+
+def has_late_system(body: Json) -> bool:
+    """Whether a system message is among the turns, where it may add a tool."""
+    return any(message.get("role") == "system" for message in body.get("messages") or ())
 
 
 def repeats(settings: Any, betas: str) -> Repeats:
@@ -37,6 +45,15 @@ def repeats(settings: Any, betas: str) -> Repeats:
     if dig(settings, "fallback_credit_token") or _FALLBACK_BETA.search(f"{betas} {dig(settings, 'anthropic_beta')}"):
         return "prompt and breakpoints"
     return "prompt" if dig(settings, "resumption") else None
+
+
+def holds_thinking_block(message: Json) -> bool:
+    content = message.get("content")
+    if content and not isinstance(content, str):
+        for part in content:
+            if part.get("type") in _THINKING:
+                return True
+    return False
 
 
 def _is_called_by_code(part: Any) -> bool:
@@ -47,6 +64,7 @@ class MessagesEditor(Editor):
     name = "messages"
     breakpoint_field = "cache_control"
     media_kinds = frozenset({"image"})
+    nested_fields = ("content", "source", "tool", "definition")
     late_tool = "a tool_addition block in a later system message"
     prefix_fields = frozenset({
         *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),
@@ -54,11 +72,17 @@ class MessagesEditor(Editor):
         *("inference_geo", "service_tier", "metadata", "provider", "providerOptions"),
     })  # fmt: skip
 
-    def is_reasoning(self, part: Any) -> bool:
-        return part.get("type") in _THINKING
+    def holds_reasoning(self, row: Json) -> bool:
+        return holds_thinking_block(row)
 
-    def thinking_is_off(self, body: Json) -> bool:
-        return thinking_is_off(body)
+    def without_reasoning(self, row: Json) -> Json | None:
+        rest = [part for part in row["content"] if part.get("type") not in _THINKING]
+        return row | {"content": rest} if rest else None
+
+    def thinking_is_off(self, body: Json, rules: Rules) -> bool:
+        if "thinking" not in body:
+            return False
+        return thinking_is_off(body, rules, bool(body.get("tools") or body.get("mcp_servers") or has_late_system(body)))
 
     def repeats(self, body: Json, betas: str) -> Repeats:
         return repeats(body, betas)
@@ -88,13 +112,6 @@ class MessagesEditor(Editor):
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
         return cache_control(part, ttl)
-
-    def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
-        block, ttls = super().unmarked(part)
-        if block and type(source := block.get("source")) is dict and "content" in source:
-            source, inner = super().unmarked(source)
-            return {**block, "source": source}, inner + ttls
-        return block, ttls
 
     def request_breakpoint(self, body: Json) -> Json | None:
         return body.get("cache_control")
@@ -153,9 +170,6 @@ class MessagesReader(Reader):
 
     def is_routine(self, event: Any) -> bool:
         return getattr(event, "type", None) == "content_block_delta"
-
-    def shows_reasoning(self, event: Any) -> bool:
-        return any(dig(part, "type") in _THINKING for part in dig(event, "content") or [dig(event, "content_block")])
 
     def is_last(self, event: Any) -> bool:
         return bool(dig(event, "type") == "message_stop")

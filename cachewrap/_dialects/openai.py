@@ -7,7 +7,7 @@ from cachewrap._base.data import Json, dig, fields, only, without
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
 from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, Content, Editor
-from cachewrap._dialects.messages import cache_control, smallest_output, thinking_is_off
+from cachewrap._dialects.messages import MESSAGES, cache_control, holds_thinking_block, smallest_output
 from cachewrap._dialects.reader import Dialect, Reader
 
 SMALLEST_OUTPUT = 16
@@ -25,6 +25,8 @@ _HOSTED = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "compaction"),
 )
+_REASONING_FIELDS = ("reasoning_details", "thinking_blocks", "reasoning_items")
+"""Where gateways put a model's reasoning in a message of Chat Completions."""
 _NOT_OUTPUT = ("response.created", "response.queued", "response.in_progress", "response.failed", "error")
 
 
@@ -49,10 +51,6 @@ def _ran_on_server(item: Any) -> bool:
     """Whether the model went on after this output item. A call's result is output only if the server ran the call."""
     kind = str(dig(item, "type"))
     return kind in _HOSTED or kind.endswith("_output")
-
-
-def _holds_thinking(part: Any) -> bool:
-    return bool(dig(part, "reasoning_details") or dig(part, "thinking_blocks")) or dig(part, "type") == "thinking"
 
 
 class _OpenAIEditor(Editor):
@@ -95,6 +93,16 @@ class ChatEditor(_OpenAIEditor):
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         return rows[row].get("role") != "function" and super().markable(rows, row, part, rules)
+
+    def is_result(self, row: Json) -> bool:
+        return row.get("role") in ("tool", "function")
+
+    def holds_reasoning(self, row: Json) -> bool:
+        return any(map(row.get, _REASONING_FIELDS)) or holds_thinking_block(row)
+
+    def without_reasoning(self, row: Json) -> Json | None:
+        rest = without(row, *_REASONING_FIELDS, "reasoning", "reasoning_content", "provider_specific_fields")
+        return MESSAGES.editor.without_reasoning(rest) if holds_thinking_block(rest) else rest
 
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, tool.get("type", "function"), "name") or tool.get("type"))
@@ -176,25 +184,10 @@ class GatewayEditor(ChatEditor):
         return body.get("cache_control")
 
     def parts(self, row: Json) -> Content:
-        return [row] if len(row) > 2 and self.is_reasoning(row) else super().parts(row)
-
-    def is_reasoning(self, part: Any) -> bool:
-        return _holds_thinking(part)
-
-    def thinking_is_off(self, body: Json) -> bool:
-        efforts = (body.get("reasoning_effort"), dig(body, "reasoning", "effort"))
-        return "none" in efforts or dig(body, "reasoning", "enabled") is False or thinking_is_off(body)
+        return [row] if len(row) > 2 and any(map(row.get, _REASONING_FIELDS)) else super().parts(row)
 
     def warms_cheaply(self, body: Json) -> bool:
         return not any(map(body.get, ("reasoning", "reasoning_effort", "thinking")))
-
-
-class GatewayReader(ChatReader):
-    def is_routine(self, event: Any) -> bool:
-        return super().is_routine(event) and not self.shows_reasoning(event)
-
-    def shows_reasoning(self, event: Any) -> bool:
-        return any(_holds_thinking(dig(one, "message") or dig(one, "delta")) for one in dig(event, "choices") or ())
 
 
 class ResponsesEditor(_OpenAIEditor):
@@ -237,11 +230,11 @@ class ResponsesEditor(_OpenAIEditor):
             return {"text": part["text"]}, []  # its annotations are not part of the prompt
         return super().unmarked(part)
 
-    def is_reasoning(self, part: Any) -> bool:
-        return dig(part, "type") in ("reasoning", "item_reference")
+    def is_result(self, row: Json) -> bool:
+        return "role" not in row
 
-    def thinking_is_off(self, body: Json) -> bool:
-        return bool(dig(body, "reasoning", "effort") == "none")
+    def holds_reasoning(self, row: Json) -> bool:
+        return row.get("type") in ("reasoning", "item_reference") or row.keys() == {"id"}  # a reference needs no type
 
     def previous(self, body: Json) -> str | None:
         conversation = body.get("conversation")
@@ -322,9 +315,6 @@ class ResponsesReader(Reader):
     def is_output(self, event: Any) -> bool:
         return dig(event, "type") not in _NOT_OUTPUT
 
-    def shows_reasoning(self, event: Any) -> bool:
-        return any(dig(item, "type") == "reasoning" for item in dig(self.envelope(event), "output") or ())
-
     def is_last(self, event: Any) -> bool:
         return dig(event, "type") in ("response.completed", "response.incomplete")
 
@@ -334,6 +324,6 @@ class ResponsesReader(Reader):
 
 
 CHAT = Dialect(ChatEditor(), ChatReader())
-GATEWAY = Dialect(GatewayEditor(), GatewayReader())
+GATEWAY = Dialect(GatewayEditor(), ChatReader())
 RESPONSES = Dialect(ResponsesEditor(), ResponsesReader())
 GATEWAY_RESPONSES = Dialect(GatewayResponsesEditor(), ResponsesReader())

@@ -69,10 +69,6 @@ class Reader:
         """Whether this event shows that the prompt has been processed."""
         return True
 
-    def shows_reasoning(self, event: Any) -> bool:
-        """Whether a response or an event holds reasoning."""
-        return False
-
     def is_last(self, event: Any) -> bool:
         return False
 

@@ -88,7 +88,7 @@ class Operation(SdkRequest):
             return last
 
         def decode(event: Any) -> Json | None:
-            if outcome.started and event.payload.startswith(deltas) and b'"reasoningContent"' not in event.payload:
+            if outcome.started and event.payload.startswith(deltas):
                 return None
             if not (kind := event.headers.get(":event-type")):  # an error, which botocore is about to raise
                 return None
@@ -108,7 +108,7 @@ class Converse(Operation):
     deltas = (b'{"contentBlockIndex":',)
 
     def decode(self, kind: str, payload: bytes) -> Json:
-        return {kind: orjson.loads(payload)} if kind == "metadata" or b'"reasoningContent"' in payload else {}
+        return {kind: orjson.loads(payload)} if kind == "metadata" else {}
 
 
 class Invoke(Operation):

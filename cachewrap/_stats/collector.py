@@ -52,8 +52,6 @@ class Record:
     token_hours: float = 0.0
     partial: bool = True
     failed: bool = False
-    reasoned: bool = False
-    """The answer held reasoning."""
     _final: CacheStats | None = None
     ended: bool = False
 
@@ -61,7 +59,6 @@ class Record:
         """Takes what a response or an event reports, and says whether that was anything."""
         reader = self.reader
         envelope = reader.envelope(event)
-        self.reasoned = self.reasoned or reader.shows_reasoning(event)
         self.remarks |= reader.remarks(event)
         if not (counters := reader.counters(envelope)):
             return False

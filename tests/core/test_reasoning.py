@@ -64,68 +64,11 @@ def test_one_turn_traffic_needs_the_callers_word(fake, api):
         assert edited[-1] == (word is False)
 
 
-@pytest.mark.parametrize(
-    ("api", "setting"),
-    [
-        (BINDING, {"thinking": {"type": "disabled"}}),
-        (ON_BEDROCK, {"additionalModelRequestFields": {"thinking": {"type": "disabled"}}}),
-        (GPT, {"reasoning": {"effort": "none"}}),
-    ],
-)
-def test_with_thinking_off_nothing_can_be_lost(fake, api, setting):
-    chat = Conversation(api, **TEMPTATIONS["declared"](0), **setting)
-    assert chat.turn(api.client(fake, volatile="^Customer id.*"))
-    chat.turn(fake.client(api.kind))
-
-
-@each_api
-def test_a_route_that_drops_its_reasoning_is_edited_until_it_once_sends_it_back(fake, api):
-    client = api.client(fake, volatile="^Customer id.*")
-    chat = Conversation(api, **TEMPTATIONS["declared"](0))
-    assert [chat.turn(client, replays=False) for _ in range(3)] == [False, True, True]
-    begun_bare = Conversation(api, **TEMPTATIONS["declared"](1))
-    begun_bare.turn(fake.client(api.kind))
-    assert not begun_bare.turn(client)
-    assert not Conversation(api, **TEMPTATIONS["declared"](2)).turn(client)
-
-
-def test_a_conversation_that_starts_to_send_reasoning_back_keeps_the_edits_it_has(fake):
-    client, chat = BINDING.client(fake, volatile="^Customer id.*"), Conversation(BINDING, **TEMPTATIONS["declared"](0))
-    assert [chat.turn(client, replays) for replays in (False, True, True, True)] == [False, True, True, True]
-    assert {request.status for request in fake.requests} == {200}
-
-
-def test_an_answer_without_reasoning_shows_nothing(fake):
-    client, chat = BINDING.client(fake, volatile="^Customer id.*"), Conversation(BINDING, **TEMPTATIONS["declared"](0))
-    chat.request["thinking"] = {"type": "disabled"}
-    chat.turn(client)
-    del chat.request["thinking"]
-    assert not Conversation(BINDING, **TEMPTATIONS["declared"](1)).turn(client)
-
-
 def test_examples_are_not_taken_for_replies_that_lost_their_reasoning(fake):
     client, examples = BINDING.client(fake, volatile="^Customer id.*"), [prose(100, n) for n in range(4)]
     for n in range(4):
         stats = BINDING.ask(client, TEMPTATIONS["declared"](n)["system"], [*examples, f"Case {n}"])
         assert all(change.startswith("marked") for change in stats.changes)
-
-
-def test_with_tools_only_a_tool_call_without_its_reasoning_counts(fake):
-    client = BINDING.client(fake, volatile="^Customer id.*")
-    chat = Conversation(BINDING, **TEMPTATIONS["declared"](0), tools="a")
-    assert not any(chat.turn(client, replays=False) for _ in range(3))
-    fake.reply(tool="a")
-    assert [chat.turn(client, replays=False) for _ in range(2)] == [False, True]
-
-
-def test_a_prefix_that_the_caller_changes_on_every_turn_has_nothing_to_lose(fake):
-    client, turns = GPT.client(fake), []
-    for turn in range(5):
-        turns.append({"role": "user", "content": prose(60, turn)})
-        opening = {"role": "developer", "content": f"{clock()}\n\n{HANDBOOK}"}
-        reply = client.responses.create(model=GPT.model, input=[opening, *turns])
-        turns += [item.to_dict() for item in reply.output]
-    assert reply.cache_stats.read_tokens >= 2000
 
 
 @pytest.mark.parametrize(("mode", "requests"), [("on", 2), ("observe", 1), ("off", 1)])

@@ -33,7 +33,6 @@ class Call(NamedTuple):
     pricing: Pricing
     counters: Usage | None
     """The provider's, if the log has them and they measure this prompt."""
-    reasoned: bool
     response_id: str | None
 
 
@@ -103,7 +102,7 @@ class Calls:
         elif not 0 <= (now := _seconds(entry.time)) < _YEAR_5000:
             return LeftOut.BAD_TIME
 
-        editor, reader = endpoint.dialect
+        reader = endpoint.dialect.reader
         trusts_model = not self.hints.model and endpoint.provider != "bedrock"
         record = Record(reader, endpoint.pricing._replace(when=now), {}, trusts_reported_model=trusts_model)
         with suppress(*MALFORMED):  # the request is of use without its response
@@ -115,7 +114,6 @@ class Calls:
             *(now, endpoint, body, entry.betas, record.pricing.on_terms(record.terms)),
             counters if counters and counters.total and not usage.passes else None,
             # The models for which it matters reason unless told not to.
-            record.reasoned if record.counters else not editor.thinking_is_off(body),
             record.response_id,
         )
 

@@ -37,7 +37,7 @@ class Candidates:
             self.lifetimes.add(rules.ttl(rules.default_lifetime))
         if rules.binds_thinking:
             self.edits_withheld |= not planned.arranged.may_edit
-            self.reasoning_returns |= draft.holds_reasoning(range(draft.head_rows, len(draft.rows)))
+            self.reasoning_returns |= draft.holds_reasoning()
         self.text_could_move |= bool(planned.given.movable) or rules.implicit_marker
         self._compare(planned.traffic.route.key, "\n".join(text for _, _, text in draft.system_texts))
 

@@ -102,7 +102,6 @@ def _plan(call: Call, options: Options, store: MemoryStore, fallback: Fallback) 
     except (pipeline.Unplannable, *MALFORMED):
         return None
     planned.past.ready = call.time
-    planned.past.turn = planned.past.turn._replace(reasoned=call.reasoned)
     return planned
 
 

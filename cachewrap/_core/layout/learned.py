@@ -15,15 +15,11 @@ class Turn(NamedTuple):
 
     head: int
     """A digest of the tools and the system text, as the caller gave them."""
-    reply: int
-    """A digest of the last reply in the history."""
     values: dict[str, int]
     """A digest of each run of lines that could move, by its place."""
     moved: int = 0
     """How many of those were moved."""
     edited: bool = False
-    reasoned: bool = False
-    """The answer held reasoning."""
 
 
 @dataclass
@@ -33,9 +29,6 @@ class LayoutStats:
     clocks: dict[str, Sighting] = field(default_factory=dict)
     moving: dict[str, bool] = field(default_factory=dict)
     """The places seen to change, and whether they do so within a conversation."""
-    replays_thinking: bool = False
-    safe_turns: int = 0
-    """The evidence that editing a prompt here loses no reasoning."""
 
     @property
     def weight(self) -> int:

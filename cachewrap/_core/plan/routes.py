@@ -59,8 +59,6 @@ def find_route(memory: Memory, fixed: Fixed) -> Route | None:
         # Until a second conversation has shown what stays the same, any line in common will do.
         if common and (is_alike or route.openings < 2):
             route.lines = common
-            if not is_alike:  # it may be another application after all
-                route.layout.safe_turns = 0
             return route
     return None
 

@@ -85,12 +85,6 @@ class Route(TrafficStats):
     def weight(self) -> int:
         return super().weight + self.layout.weight
 
-    def adopt(self, other: Self) -> None:
-        other.layout.replays_thinking = self.layout.replays_thinking = (
-            self.layout.replays_thinking or other.layout.replays_thinking  # once seen, by whichever worker
-        )
-        super().adopt(other)
-
 
 class Traffic(NamedTuple):
     """Both levels of what is known about one request's traffic. Changing them needs the store's lock."""

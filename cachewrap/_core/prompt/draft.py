@@ -77,9 +77,8 @@ class Draft:
             start -= 1
         return range(start, stop)
 
-    def holds_reasoning(self, rows: range) -> bool:
-        contents = (self.contents[row] for row in rows)
-        return any(any(map(self.editor.is_reasoning, parts)) for parts in contents if not isinstance(parts, str))
+    def holds_reasoning(self) -> bool:
+        return any(map(self.editor.holds_reasoning, reversed(self.rows[self.head_rows :])))
 
     def body(self, keep_strings: bool) -> Json:
         """The edited request, or the given one itself if nothing was edited.

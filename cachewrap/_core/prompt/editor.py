@@ -23,6 +23,8 @@ class Editor:
     text_type: ClassVar[str | None] = "text"
     """The `type` of a text part, or None where parts have no such field."""
     breakpoint_field: ClassVar[str] = ""
+    nested_fields: ClassVar[tuple[str, ...]] = ("content",)
+    """The fields of a part that hold further parts, each of which may have a breakpoint."""
     markable_kinds: ClassVar[frozenset[str]] = frozenset()
     media_kinds: ClassVar[frozenset[str]] = frozenset()
     roles: ClassVar[dict[str, str]] = {}
@@ -80,10 +82,20 @@ class Editor:
             return self.keys[row] + ("" if part is None else f"[{part}]")
         return f"{self.keys[2]}[{row - FIRST_MESSAGE}]" + ("" if part is None else f".{self.content}[{part}]")
 
-    def is_reasoning(self, part: Any) -> bool:
+    def is_result(self, row: Json) -> bool:
+        """Whether a whole message is a tool's result, in a format where that may be plain text."""
         return False
 
-    def thinking_is_off(self, body: Json) -> bool:
+    def holds_reasoning(self, row: Json) -> bool:
+        """Whether a message has reasoning in it, of a kind that a model may bind to the prompt."""
+        return False
+
+    def without_reasoning(self, row: Json) -> Json | None:
+        """A message that holds reasoning, with that left out. It is None if nothing else was in it."""
+        return None
+
+    def thinking_is_off(self, body: Json, rules: Rules) -> bool:
+        """Whether the rules say that no reasoning can come back to this request."""
         return False
 
     def repeats(self, body: Json, betas: str) -> Repeats:
@@ -120,20 +132,19 @@ class Editor:
 
     def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
         """The part without the caller's breakpoints (None if it is only a breakpoint), and the `ttl` of each."""
-        ttls = []
+        ttls: list[str | None] = []
+        for name in self.nested_fields:
+            if isinstance(nested := part.get(name), dict | list):
+                stripped = [self.unmarked(one) if type(one) is dict else (one, []) for one in _listed(nested)]
+                if found := [ttl for _, its_own in stripped for ttl in its_own]:
+                    inner = [one for one, _ in stripped]
+                    part = part | {name: inner if isinstance(nested, list) else inner[0]}
+                    ttls += found
         if self.breakpoint_field in part:
             if mark := part[self.breakpoint_field]:
                 ttls.append(mark.get("ttl"))
             part = without(part, self.breakpoint_field)
-        nested = part.get("content")
-        if type(nested) is list and any(map(self._may_hold_breakpoint, nested)):
-            stripped = [self.unmarked(inner) if type(inner) is dict else (inner, []) for inner in nested]
-            ttls = [ttl for _, found in stripped for ttl in found] + ttls
-            part = {**part, "content": [inner for inner, _ in stripped]}
         return part, ttls
-
-    def _may_hold_breakpoint(self, inner: Any) -> bool:
-        return type(inner) is dict and (self.breakpoint_field in inner or "content" in inner or "source" in inner)
 
     def request_breakpoint(self, body: Json) -> Json | None:
         """The caller's breakpoint on the request as a whole, which lands on the last markable block."""
@@ -166,3 +177,7 @@ class Editor:
 
     def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
         return body
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

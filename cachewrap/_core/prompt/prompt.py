@@ -115,7 +115,8 @@ class Prompt:
         index = self.count(position)
         block, at, near = self.blocks[index], position - self.ends[index], WORTH_A_CUT // 2
         sides = (block[max(at - near, 0) : at], block[at : at + near])
-        return index in self.texts and all(side.decode(errors="ignore").strip() for side in sides)
+        is_result = self.draft.editor.is_result(self.draft.rows[self.locate(position)[0]])
+        return index in self.texts and not is_result and all(side.decode(errors="ignore").strip() for side in sides)
 
 
 def build_prompt(draft: Draft, rules: Rules, root: int, tools: Block | None = None) -> Prompt:
