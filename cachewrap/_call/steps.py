@@ -64,7 +64,7 @@ class Step:
 
     def bind[**P, R](self, function: Callable[P, R]) -> Callable[P, R]:
         """Returns a function that runs in this step, wherever it is called: for thread pools."""
-        return _running_in(function, lambda: self, lambda _: None)  # type: ignore[no-any-return]
+        return bind(self, function)
 
     def begin(self, outer: Step | None) -> Self:
         if self.running:
@@ -113,7 +113,12 @@ def options_in(step: Step | None, client_options: Options) -> Options:
     return replace(options, mode=mode) if (mode := environment_mode()) and mode != options.mode else options
 
 
-def _running_in(function: Any, begin: Callable[[], Step], end: Callable[[Step], None]) -> Any:
+def bind[**P, R](step: Step | None, function: Callable[P, R]) -> Callable[P, R]:
+    """Returns a function that runs in this step, or in none, wherever and whenever it is called."""
+    return _running_in(function, lambda: step, lambda _: None)  # type: ignore[no-any-return]
+
+
+def _running_in[S: Step | None](function: Any, begin: Callable[[], S], end: Callable[[S], None]) -> Any:
     from cachewrap._call.decorated import Decorated  # it loads wrapt, which a client alone does not need
 
     def run(wrapped: Any, instance: object, args: Any, kwargs: Any) -> Any:

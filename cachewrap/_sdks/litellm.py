@@ -3,6 +3,7 @@
 Most requests go through its two HTTP handlers. The rest go through openai clients, which that SDK's adapter covers.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -18,13 +19,14 @@ from litellm.responses.streaming_iterator import BaseResponsesAPIStreamingIterat
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
 from cachewrap._base.guard import Guard
+from cachewrap._call import steps
 from cachewrap._call.outcome import COUNTING
 from cachewrap._sdks import litellm_signing, openai
 from cachewrap._sdks.adapter import Adapter
 from cachewrap._sdks.litellm_posts import add_to_call, describe, logging_object
 from cachewrap._sdks.patch import Method, Patch
 from cachewrap._stats.attach import add_property, link, linked, wrapping_attributes
-from cachewrap._stats.collector import Record
+from cachewrap._stats.collector import Record, Totals
 
 _ADOPTING = Guard("an openai client of LiteLLM's could not be wrapped, so it was left as it is")
 
@@ -51,6 +53,7 @@ class LiteLLM(Adapter):
 
         patch.around(BaseLLMHTTPHandler, "response_api_handler", _respond, ("logging_obj",))
         patch.around(ResponseMetadata, "set_hidden_params", _attach, ("logging_obj",))
+        patch.around(ThreadPoolExecutor, "submit", _submit)
         add_property(litellm.ModelResponse, litellm.ResponsesAPIResponse)
         add_property(litellm.CustomStreamWrapper, BaseResponsesAPIStreamingIterator)
 
@@ -73,6 +76,13 @@ def _release(adopted: WeakSet[Any]) -> None:
         patch.undo()
 
 
+def _submit(original: Method, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Carries the step into the thread pools that LiteLLM makes for itself, which the caller cannot bind."""
+    if (step := steps.current.get()) and str(getattr(function, "__module__", "")).startswith("litellm."):
+        function = step.bind(function)
+    return original(function, *args, **kwargs)
+
+
 def _respond(original: Method, /, *args: Any, **kwargs: Any) -> Any:
     with logging_object.set(kwargs.get("logging_obj")):
         return original(*args, **kwargs)
@@ -82,6 +92,10 @@ def _attach(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Here the response that LiteLLM has built meets the logging object that went with its requests."""
     with COUNTING:
         response, logging = original.__self__.result, args[0] if args else kwargs["logging_obj"]
+        if getattr(response, "make_call", None):  # a stream that is sent at its first read
+            response.make_call = steps.bind(steps.current.get(), response.make_call)
+        if kwargs.get("cache_hit") and not linked(logging):  # LiteLLM's own cache answered, so no call was made
+            link(logging, Totals())
         # An openai client's stream is let go at its end. Its plain response is known by the id that LiteLLM copies.
         if not linked(logging) and isinstance(record := linked(getattr(response, "completion_stream", None)), Record):
             add_to_call(logging, record)

@@ -6,8 +6,8 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers.apis import MESSAGES
-from helpers.sdks import SYSTEM, Host, counts, drained, in_loop, message
+from helpers.apis import ALL, CHAT, GEMINI, MESSAGES, on
+from helpers.sdks import SYSTEM, Host, both, counts, done, drained, entered, in_loop, message, wrapped
 
 import cachewrap
 from cachewrap import stats, step
@@ -199,6 +199,43 @@ def test_a_steps_total_is_partial_until_its_streams_end(fake):
     assert stats(streaming).partial
     list(stream)
     assert (counts(streaming), stats(streaming).partial) == (counts(stream), False)
+
+
+@on(*ALL)
+@both
+async def test_a_stream_stays_in_the_step_that_opened_it(fake, api, is_async):
+    async with wrapped(fake, api.kind, is_async, provider=api.provider) as client:
+        with step() as opening:
+            stream = await done(api.open(client, api.request(SYSTEM), stream=True))
+        with step() as reading:
+            await drained(api.events(stream))
+    assert (counts(opening), stats(reading).calls) == (counts(fake.requests[0]), 0)
+
+
+async def enter(manager):
+    async with entered(manager):
+        pass
+
+
+DEFERRED = {
+    "coroutine": (MESSAGES, lambda client, request: client.messages.create(**request), done),
+    "stream": (MESSAGES, lambda client, request: client.messages.stream(**request), enter),
+    "runner": (MESSAGES, lambda client, request: client.beta.messages.tool_runner(**request, tools=[]), drained),
+    "raw": (CHAT, lambda client, request: client.chat.completions.with_streaming_response.create(**request), enter),
+    "chat": (GEMINI, lambda client, _: client.chats.create(model=GEMINI.model).send_message_stream("Hi"), drained),
+}
+
+
+@pytest.mark.parametrize("name", DEFERRED)
+@in_loop
+async def test_a_call_that_the_sdk_puts_off_belongs_to_the_step_that_makes_it(fake, name):
+    api, prepare, make = DEFERRED[name]
+    async with wrapped(fake, api.kind, is_async=True) as client:
+        with step() as preparing:
+            deferred = prepare(client, api.request(SYSTEM))
+        with step() as making:
+            await make(deferred)
+    assert (stats(preparing).calls, stats(making).calls) == (0, 1)
 
 
 def test_mistakes_name_their_fix():

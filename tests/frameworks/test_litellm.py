@@ -13,6 +13,7 @@ from botocore.credentials import Credentials
 from helpers import bursts
 from helpers.apis import prose
 from helpers.bursts import paused, stays, until, warns_once
+from helpers.sdks import done, drained
 
 import cachewrap
 from cachewrap._call import hold, keep_alive
@@ -332,6 +333,99 @@ def test_a_stream_that_ends_early_is_counted_as_partial(fake, route, ending):
             del stream
     until(lambda: gc.collect() * 0 or seen)
     assert [stats.partial for stats in seen] == [True]
+
+
+def with_fallbacks_inside_a_loop(request):
+    async def blocking():
+        litellm.completion(**request, fallbacks=[request["model"]])
+
+    asyncio.run(blocking())
+
+
+def through_a_router(send):
+    def route(request):
+        settings = {name: request.pop(name) for name in ("model", "api_base", "api_key")}
+        send(litellm.Router([{"model_name": "gpt", "litellm_params": settings}]), request)
+
+    return route
+
+
+async def route_inside_a_loop(models, request):
+    models.completion("gpt", **request)
+
+
+THREADED = {
+    "batch": lambda request: litellm.batch_completion(**request | {"messages": [request["messages"]]}),
+    "first model": lambda request: litellm.batch_completion_models(**request, models=[GPT.model]),
+    "all models": lambda request: litellm.batch_completion_models_all_responses(**request, models=[GPT.model]),
+    "fallbacks": with_fallbacks_inside_a_loop,
+    "router": through_a_router(lambda models, request: asyncio.run(route_inside_a_loop(models, request))),
+    "router batch": through_a_router(lambda models, request: asyncio.run(models.abatch_completion(["gpt"], **request))),
+}
+
+
+@pytest.mark.parametrize("name", THREADED)
+def test_its_own_threads_keep_the_step_and_its_scope(fake, name):
+    with cachewrap.step(scope="ann"):
+        ask(fake, GPT)
+    with cachewrap.step(scope="ann") as run:
+        THREADED[name](GPT.settings(fake) | chat())
+    direct, threaded = (request.body["prompt_cache_key"] for request in fake.requests)
+    assert (run.cache_stats.calls, threaded) == (1, direct)
+
+
+def test_the_callers_own_functions_still_need_binding(fake):
+    with cachewrap.step() as run, ThreadPoolExecutor() as pool:
+        pool.submit(ask, fake, GPT).result()
+    assert run.cache_stats.calls == 0
+
+
+async def open_and_read_elsewhere(owner, is_async, **request):
+    """The steps in which a stream was opened and read."""
+    with cachewrap.step(scope="ann") as opening:
+        stream = await owner.acompletion(**request) if is_async else owner.completion(**request)
+    with cachewrap.step(scope="bob") as reading:
+        await drained(stream) if is_async else list(stream)
+    return opening.cache_stats, reading.cache_stats
+
+
+@on(CLAUDE, CONVERSE, GPT, GEMINI, VERTEX_GEMINI)
+@sides
+def test_a_stream_belongs_to_the_step_that_opened_it(fake, route, is_async):
+    request = route.settings(fake) | chat(stream=True)
+    opening, reading = asyncio.run(open_and_read_elsewhere(litellm, is_async, **request))
+    assert (opening.calls, opening.input_tokens, reading.calls) == (1, fake.requests[0].input_tokens, 0)
+
+
+@sides
+def test_so_does_the_fallback_of_a_stream_that_fails(fake, is_async):
+    models = router(fake, CLAUDE, GPT, num_retries=0, fallbacks=[{"anthropic": ["openai"]}])
+    fake.cut(1)
+    opening, reading = asyncio.run(open_and_read_elsewhere(models, is_async, model="anthropic", **chat(stream=True)))
+    assert [request.api for request in fake.requests] == ["messages", "chat"]
+    assert (opening.calls, reading.calls) == (2, 0)
+
+
+@pytest.mark.parametrize("name", ["completion", "responses"])
+@sides
+@streaming
+def test_a_reply_from_its_own_cache_has_stats_and_no_cost(fake, monkeypatch, name, is_async, stream):
+    async def answer():
+        result = await done(getattr(litellm, "a" * is_async + name)(**request))
+        if stream:
+            await drained(result) if is_async else list(result)
+        return result.cache_stats
+
+    async def twice():
+        first = await answer()
+        await asyncio.to_thread(until, lambda: litellm.cache.cache.cache_dict)
+        return first, await answer()
+
+    monkeypatch.setattr(litellm, "cache", litellm.Cache())
+    request = GPT.settings(fake) | {"messages" if name == "completion" else "input": chat()["messages"]}
+    request["stream"] = stream
+    first, cached = asyncio.run(twice())
+    assert (len(fake.requests), first.calls, cached.calls, cached.cost) == (1, 1, 0, 0)
 
 
 def test_the_callers_messages_are_not_changed(fake):
