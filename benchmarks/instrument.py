@@ -28,7 +28,7 @@ def startup(repeats: int) -> None:
     compileall.compile_dir(PACKAGE, quiet=1)
     note_start = "import time; print(time.time())"
     program = [sys.executable, "-c", note_start]
-    under_run = os.environ | {"PYTHONPATH": str(PACKAGE / "_cli" / "run" / "startup")}
+    under_run = os.environ | {"PYTHONPATH": str(PACKAGE / "_cli" / "startup")}
     ways = {
         "Bare": (program, None),
         "`instrument()`": ([sys.executable, "-c", f"import cachewrap; cachewrap.instrument(); {note_start}"], None),

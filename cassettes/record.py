@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from copy import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -10,8 +11,7 @@ import vcr
 
 import cachewrap
 from cachewrap._base.rules import rules_for
-from cachewrap._cli.trial.prompts import CLOCK, handbook, history, with_clock
-from cachewrap._cli.trial.sdks import OUTPUT_CAP, SDKS, OpenAI, messages
+from cachewrap._cli.trial import CLOCK, OUTPUT_CAP, SDKS, handbook, history, messages, with_clock
 from cachewrap.testing import FakeProvider
 from cachewrap.testing._clients import make_client
 
@@ -24,18 +24,17 @@ ORIGINS = {
 }
 
 
-class Chat(OpenAI):
-    api = "chat"
-
-    def request(self, model, system, turns):
-        opening = {"role": "system", "content": system}
-        return {"model": model, "max_completion_tokens": OUTPUT_CAP, "messages": [opening, *messages(turns)]}
-
-    def stream(self, client, request):
-        return client.chat.completions.create(**request, stream=True)
+def chat_request(model, system, turns):
+    opening = {"role": "system", "content": system}
+    return {"model": model, "max_completion_tokens": OUTPUT_CAP, "messages": [opening, *messages(turns)]}
 
 
-APIS = {sdk.api: sdk for sdk in (*SDKS.values(), Chat())}
+def chat_stream(client, request):
+    return client.chat.completions.create(**request, stream=True)
+
+
+CHAT = replace(SDKS["openai"], api="chat", request=chat_request, stream=chat_stream)
+APIS = {sdk.api: sdk for sdk in (*SDKS.values(), CHAT)}
 LLAMACPP_APIS = ("chat", "responses", "messages")
 
 

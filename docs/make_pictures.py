@@ -14,9 +14,7 @@ from unittest.mock import patch
 
 import cachewrap
 from cachewrap._cli import main
-from cachewrap._cli.trial import Trial
-from cachewrap._cli.trial.prompts import handbook, history, question
-from cachewrap._cli.trial.sdks import SDKS
+from cachewrap._cli.trial import SDKS, Trial, handbook, history, question
 from cachewrap.testing import FakeProvider
 
 PICTURE = Path(__file__).with_name("report.png")

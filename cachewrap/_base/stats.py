@@ -1,7 +1,9 @@
 """The plain data that users get back. Nothing here refers to a client, and only `Miss.text` can hold prompt text."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
+
+from cachewrap._base.data import Json, only
 
 Reason = Literal[
     "first_use",
@@ -129,14 +131,16 @@ class CacheStats:
             return NotImplemented
         if self is NOTHING or other is NOTHING:
             return other if self is NOTHING else self
-        mine, theirs = vars(self), vars(other)
-        merged: dict[str, Any] = {name: _reported_sum(mine[name], theirs[name]) for name in _SUMMED}
-        merged |= {name: None if None in (mine[name], theirs[name]) else mine[name] + theirs[name] for name in _PRICED}
-        merged |= {name: mine[name] if mine[name] == theirs[name] else None for name in _LABELS}
+        merged = add_amounts(only(vars(self), _SUMMED), only(vars(other), _SUMMED))
+        for name in _PRICED:
+            if getattr(self, name) is None or getattr(other, name) is None:
+                merged[name] = None
+        for name in _LABELS:
+            merged[name] = getattr(self, name) if getattr(self, name) == getattr(other, name) else None
         return CacheStats(
             **merged,
-            writes_by_ttl=sum_by_key(self.writes_by_ttl, other.writes_by_ttl),
-            could_save_with=sum_by_key(self.could_save_with, other.could_save_with),
+            writes_by_ttl=add_amounts(self.writes_by_ttl.copy(), other.writes_by_ttl),
+            could_save_with=add_amounts(self.could_save_with.copy(), other.could_save_with),
             miss=max(filter(None, (self.miss, other.miss)), key=lambda miss: miss.tokens, default=None),
             partial=self.partial or other.partial,
         )
@@ -174,20 +178,31 @@ NOTHING = CacheStats(cost=0.0, saved=0.0, calls=0, purpose=None)
 UNREPORTED = CacheStats(partial=True)
 """A call of which nothing is known."""
 
-_SUMMED = (
-    *("input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),
-    *("upkeep", "could_save", "held", "calls", "failed"),
+AMOUNTS = (
+    "calls",
+    "failed",
+    "input_tokens",
+    "uncached_tokens",
+    "read_tokens",
+    "write_tokens",
+    "output_tokens",
+    "cost",
+    "saved",
+    "upkeep",
+    "could_save",
 )
+"""The fields that count calls, tokens and dollars."""
+_SUMMED = {*AMOUNTS, "held"}
 _PRICED = ("cost", "saved")
 _LABELS = ("purpose", "mode", "provider", "model", "route", "site", "step")
 
 
-def _reported_sum[Number: (int, float)](first: Number | None, second: Number | None) -> Number | None:
-    return second if first is None else first if second is None else first + second
-
-
-def sum_by_key[Number: (int, float)](first: dict[str, Number], second: dict[str, Number]) -> dict[str, Number]:
-    return {key: first.get(key, 0) + second.get(key, 0) for key in first | second}
+def add_amounts(sums: Json, amounts: Json) -> Json:
+    """Adds `amounts` to `sums` in place, by name, and returns `sums`. What was not reported adds nothing."""
+    for name, amount in amounts.items():
+        if amount is not None:
+            sums[name] = (sums.get(name) or 0) + amount
+    return sums
 
 
 def dollars(amount: float) -> str:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cachewrap._base.data import Json
+from cachewrap._base.data import Json, only
+from cachewrap._base.stats import add_amounts
 
 
-@dataclass(slots=True)
+@dataclass
 class Usage:
     """A provider's counters in one shape. `total` is the whole prompt."""
 
@@ -26,6 +27,7 @@ class Usage:
 
     @classmethod
     def gross(cls, total: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> Usage:
+        """Reads counters whose total includes the cached tokens. A value that is no count is taken as unreported."""
         total, read, written, output = map(_count, (total, read, written, output))
         if total is not None:
             if read and read > total:  # some hosts leave cached tokens out of a total that should hold them
@@ -37,14 +39,13 @@ class Usage:
 
     @classmethod
     def net(cls, uncached: Any, read: Any, written: Any, output: Any, by_ttl: Json | None = None) -> Usage:
+        """Reads counters that give the uncached tokens in place of a total."""
         cached = (_count(read) or 0) + (_count(written) or 0)
         return cls.gross(uncached + cached if type(uncached) is int else None, read, written, output, by_ttl)
 
     def add(self, other: Usage) -> None:
-        for name in ("total", "read", "written", "output"):
-            if (count := getattr(other, name)) is not None:
-                setattr(self, name, (getattr(self, name) or 0) + count)
-        self.by_ttl = {ttl: self.by_ttl.get(ttl, 0) + other.by_ttl.get(ttl, 0) for ttl in self.by_ttl | other.by_ttl}
+        add_amounts(vars(self), only(vars(other), ("total", "read", "written", "output")))
+        self.by_ttl = add_amounts(self.by_ttl.copy(), other.by_ttl)
 
 
 def _count(value: Any) -> int | None:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from cachewrap._cli.console import Stop, fail
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
@@ -17,6 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`; without the redirection, Python's last flush would complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        return fail(f"{error.filename or 'output'}: {error.strerror}")
+    except Stop as stop:
+        return fail(stop)
     return status
 
 
@@ -29,17 +35,18 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--mode", choices=("on", "observe", "off"), help="observe changes no request (default: on)")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- python app.py")
 
-    report = commands.add_parser("report", help="show what the cache saved, and why calls missed it")
-    report.add_argument("logs", nargs="+", metavar="LOG", help="a file written by wrap(client, log=...)")
-    report.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    report.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
-    report.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
+    shown = argparse.ArgumentParser(add_help=False)
+    shown.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    shown.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
+    shown.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
 
-    replay = commands.add_parser("replay", help="show what cachewrap would save, from logged requests and offline")
+    report = commands.add_parser("report", parents=[shown], help="show what the cache saved, and why calls missed it")
+    report.add_argument("logs", nargs="+", metavar="LOG", help="a file written by wrap(client, log=...)")
+
+    replay = commands.add_parser(
+        "replay", parents=[shown], help="show what cachewrap would save, from logged requests and offline"
+    )
     replay.add_argument("logs", nargs="+", metavar="FILE", help="a log of requests, or a folder of them")
-    replay.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    replay.add_argument("--html", metavar="FILE", help="write a self-contained page instead of tables")
-    replay.add_argument("--top", type=_positive, metavar="N", help="rows per table (default: 10, or all in JSON)")
     replay.add_argument("--rate", type=float, default=1.0, help="requests a second, where the log has no times")
     replay.add_argument("--show-text", action="store_true", help="quote changed lines, and try volatile= on them")
     replay.add_argument("--provider", metavar="P", help="the provider behind the log's hosts, as in wrap")

@@ -6,14 +6,22 @@ still among the call's `changes`, as well as that the provider's counters show i
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.steps import step
-from cachewrap._cli.console import fail, printable
-from cachewrap._cli.trial import Stop, Trial, approved, choose, reaching
-from cachewrap._cli.trial.prompts import CLOCK, handbook, history, question, with_clock
-from cachewrap._cli.trial.sdks import messages
+from cachewrap._cli.console import Stop, printable
+from cachewrap._cli.trial import (
+    CLOCK,
+    Trial,
+    approved,
+    choose,
+    handbook,
+    history,
+    messages,
+    question,
+    reaching,
+    with_clock,
+)
 from cachewrap._prewarm import prewarm
 from cachewrap._stats.attach import stats
 from cachewrap._store.store import MemoryStore
@@ -28,48 +36,49 @@ class Refuted(Exception):
     """The message says what was seen instead."""
 
 
-class Check(NamedTuple):
-    claim: str
-    test: Callable[[Trial, str], None]
-    """Is given a system prompt that no cache holds."""
-    applies: Callable[[Trial], bool]
-
-
 def run(sdk: str | None, model: str | None, yes: bool) -> int:
-    failed = False
-    try:
-        trial = approved(choose(sdk, live=True), model, lambda stand_in: list(_verdicts(stand_in)), yes)
-        with step() as total:
-            for verdict, text in _verdicts(trial):
-                print(f"{verdict}  {printable(text)}", flush=True)
-                failed |= verdict == "FAIL"
-    except Stop as stop:
-        return fail(stop)
+    trial = approved(choose(sdk, live=True), model, lambda stand_in: list(_verdicts(stand_in)), yes)
+    status = 0
+    with step() as total:
+        for verdict, text in _verdicts(trial):
+            print(f"{verdict}  {printable(text)}", flush=True)
+            if verdict == "FAIL":
+                status = 1
     if (cost := stats(total).cost) is not None:
         print(f"Spent {dollars(cost)} at list prices.")
-    return int(failed)
+    return status
+
+
+def _checks(trial: Trial) -> list[tuple[str, Callable[[Trial, str], None], bool]]:
+    """Lists each claim, its test and whether it applies. A test is given a system prompt that no cache holds."""
+    rules = trial.rules
+    marks = rules.caching == "markers"
+    return [
+        ("a repeated prefix is read, and any breakpoints are accepted", _repeat, rules.caches),
+        ("a pre-warm is read by a real call", _prewarm, rules.caches),
+        ("a held burst writes once", _burst, rules.caches),
+        ("a system message after the history is accepted", _late_system, rules.late_system),
+        ("a text that was cut is read up to the cut, and counts the same", _cut, marks),
+        ("a 1h lifetime is accepted", _hour, marks and "1h" in rules.lifetimes),
+        ("a thread continues with block markers", _thread, marks and trial.sdk.api == "messages"),
+    ]
 
 
 def _verdicts(trial: Trial) -> Iterator[tuple[str, str]]:
-    answered = 0
-    for claim, test, applies in _CHECKS:
-        if not applies(trial):
-            yield "skip", f"{claim}: not assumed for this model and API"
-            continue
-        verdict = "pass", claim
-        with step(store=MemoryStore(), replays_thinking=False) as calls:
+    with step(replays_thinking=False) as so_far:
+        for claim, test, applies in _checks(trial):
+            if not applies:
+                yield "skip", f"{claim}: not assumed for this model and API"
+                continue
             try:
-                test(trial, handbook(max(2 * trial.rules.minimum, 1500)))  # real tokens may be longer than ours
+                with step(store=MemoryStore()):
+                    test(trial, handbook(max(2 * trial.rules.minimum, 1500)))  # real tokens may be longer than ours
             except (Refuted, Stop) as reason:
-                if not answered + _answered(calls):  # a bad key or model, which would fail every check alike
+                if stats(so_far).calls == stats(so_far).failed:  # a bad key or model would fail every check alike
                     raise
-                verdict = "FAIL", f"{claim}: {reason}"
-        answered += _answered(calls)
-        yield verdict
-
-
-def _answered(calls: object) -> int:
-    return stats(calls).calls - stats(calls).failed
+                yield "FAIL", f"{claim}: {reason}"
+            else:
+                yield "pass", claim
 
 
 def _is_hit(call: CacheStats) -> bool:
@@ -144,20 +153,3 @@ def _thread(trial: Trial, system: str) -> None:
         second = stats(create(**request, thread=thread))
     _expect_change(second, "marked")
     _expect_hit(second)
-
-
-def _marks(trial: Trial) -> bool:
-    return trial.rules.caching == "markers"
-
-
-_CHECKS = (
-    Check("a repeated prefix is read, and any breakpoints are accepted", _repeat, lambda trial: trial.rules.caches),
-    Check("a pre-warm is read by a real call", _prewarm, lambda trial: trial.rules.caches),
-    Check("a held burst writes once", _burst, lambda trial: trial.rules.caches),
-    Check("a system message after the history is accepted", _late_system, lambda trial: trial.rules.late_system),
-    Check("a text that was cut is read up to the cut, and counts the same", _cut, _marks),
-    Check("a 1h lifetime is accepted", _hour, lambda trial: _marks(trial) and "1h" in trial.rules.lifetimes),
-    Check(
-        "a thread continues with block markers", _thread, lambda trial: _marks(trial) and trial.sdk.api == "messages"
-    ),
-)

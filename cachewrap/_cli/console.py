@@ -1,6 +1,10 @@
-"""What every command needs in order to print text that came from elsewhere."""
+"""How every command prints text that came from elsewhere, and says that it cannot go on."""
 
 import sys
+
+
+class Stop(Exception):
+    """The command cannot go on. The message is one line for the user."""
 
 
 def printable(text: str) -> str:

@@ -15,12 +15,13 @@ from typing import Any
 from cachewrap._base.context import Binding
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import SYNC, Driver, Signal
+from cachewrap._base.progress import Advance, progress
+from cachewrap._base.stats import dollars
 from cachewrap._call import steps
 from cachewrap._call.call import foreseen
 from cachewrap._core.job.prompts import UNREAD, JobPrompt
 from cachewrap._core.job.schedule import Schedule, Turn
 from cachewrap._map.errors import fails_every_call
-from cachewrap._map.progress import Progress
 from cachewrap._stats.attach import link
 
 type OnResult = Callable[[int, Any], object]
@@ -46,7 +47,6 @@ class Job:
     def __post_init__(self) -> None:
         self._results = Results([None] * len(self.requests))
         link(self._results, self.step.totals[0])
-        self._progress = Progress(len(self.requests), lambda: self.step.cache_stats)
         self._has_one_model = len({str(one.get("model") or one.get("modelId")) for one in self.requests}) == 1
         self._started = self._delivered = 0
         self._threads = ThreadPoolExecutor(self.concurrency, "cachewrap")  # it starts them only as they are needed
@@ -60,10 +60,11 @@ class Job:
 
     async def run(self) -> Results:
         try:
-            await self._run_until_stopped()
-            while self._in_flight or self._ended:  # they are paid for; a second interrupt gives them up
-                with suppress(Exception):  # of `on_result`, when there is already an error to raise
-                    await self._deliver()
+            with progress("Calling", len(self.requests), note=self._status, stays=True) as advance:
+                await self._run_until_stopped(advance)
+                while self._in_flight or self._ended:  # they are paid for; a second interrupt gives them up
+                    with suppress(Exception):  # of `on_result`, when there is already an error to raise
+                        await self._deliver(advance)
             if self._stopped_by:
                 raise self._stopped_by
         except BaseException as error:
@@ -75,17 +76,16 @@ class Job:
             for task in self._tasks:
                 task.cancel()
             self.step.end()
-            self._progress.close(self._delivered)
         return self._results
 
-    async def _run_until_stopped(self) -> None:
+    async def _run_until_stopped(self, advance: Advance) -> None:
         try:
             while self._delivered < len(self.requests) and not self._stopped_by:
                 while self._started - self._delivered < self.concurrency and (
                     turn := self.schedule.start(time.monotonic())
                 ):
                     self._start(turn)
-                await self._deliver()
+                await self._deliver(advance)
         except (Exception, KeyboardInterrupt, SystemExit, asyncio.CancelledError) as error:
             self._stopped_by = error
 
@@ -121,7 +121,7 @@ class Job:
         self._has_answer = True
         return result
 
-    async def _deliver(self) -> None:
+    async def _deliver(self, advance: Advance) -> None:
         """Hands over the calls that have ended, after a short wait if none has."""
         self._changed = Signal()
         if not self._ended and (self._in_flight or not self._stopped_by):
@@ -129,9 +129,22 @@ class Job:
         while self._ended:
             turn, result = self._ended[0]
             self._results[turn.request] = result
-            (self.schedule.failed if isinstance(result, Exception) else self.schedule.answered)(turn)
+            if isinstance(result, Exception):
+                self.schedule.failed(turn)
+            else:
+                self.schedule.answered(turn)
             self._ended.popleft()  # only now, or an interrupt could lose it
             self._delivered += 1
+            advance(1)
             if self.on_result and isawaitable(saving := self.on_result(turn.request, result)):
                 await self.driver.result(saving)
-        self._progress.show(self._delivered)
+
+    def _status(self) -> str:
+        stats = self.step.cache_stats
+        parts = [f"{self._delivered:,}/{len(self.requests):,} calls"]
+        if stats.failed:
+            parts.append(f"{stats.failed:,} failed")
+        if stats.hit_rate is not None:
+            parts.append(f"{int(100 * stats.hit_rate)}% hit")
+        parts += [f"{name} {dollars(amount)}" for name in ("cost", "saved") if (amount := getattr(stats, name))]
+        return ", ".join(parts)

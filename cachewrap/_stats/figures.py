@@ -51,12 +51,13 @@ class Figures(NamedTuple):
             return None
         if self.cost == 0:
             return 0.0
-        # They follow those that were read, unless they are out of order, and so among the last.
-        tokens = miss.tokens
-        unwritten = (usage.total - (usage.read or 0) - (usage.written or 0)) * (miss.reason == "out_of_order")
-        written = min(max(tokens - unwritten, 0), usage.written or 0)
+        written = usage.written or 0
+        lost_written = miss.tokens
+        if miss.reason == "out_of_order":  # These are among the last tokens, where others follow those that were read.
+            lost_written -= usage.total - (usage.read or 0) - written
+        lost_written = min(max(lost_written, 0), written)
         premium = max(write_rate(usage, rates) - rates["input"], 0)
-        return (tokens * (rates["input"] - rates["read"]) + written * premium) * self._scale
+        return (miss.tokens * (rates["input"] - rates["read"]) + lost_written * premium) * self._scale
 
     @property
     def _scale(self) -> float:

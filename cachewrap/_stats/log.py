@@ -4,63 +4,96 @@ Logs outlive releases. A field may be added within a version, but never renamed,
 """
 
 import errno
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
 from gzip import BadGzipFile, GzipFile
 from io import TextIOWrapper
-from types import NoneType
-from typing import Any
+from pathlib import Path
+from typing import Any, NotRequired, Required, TypedDict
 
 import orjson
 
+from cachewrap._base.data import Json
+from cachewrap._base.progress import Advance
 from cachewrap._base.stats import CacheStats
-
-type Line = dict[str, Any]
 
 VERSION = 1
 LINE_START = '{"cachewrap":'
+GZIP_START = b"\x1f\x8b"
+_LATER_VERSION = re.compile(r'\{"cachewrap": ?(?![01]\b)(\d+)')
 
-_NUMBER = (int, float)  # Even for counts: JSON has one kind of number, and tools that filter a log may write 5.0.
-_TEXT_OR_NONE, _NUMBER_OR_NONE = (str, NoneType), (*_NUMBER, NoneType)
-
-# Only what is listed here is written, which is what keeps `Miss.text` out. The types are those a reader accepts.
-_CALL: dict[str, Any] = {
-    "started": _NUMBER_OR_NONE,
-    **dict.fromkeys(("purpose", "mode", "provider", "model", "route", "site", "step"), _TEXT_OR_NONE),
-    "calls": _NUMBER,
-    **dict.fromkeys(("input_tokens", "uncached_tokens", "read_tokens", "write_tokens"), _NUMBER_OR_NONE),
-    **dict.fromkeys(("output_tokens", "cost", "saved", "upkeep", "could_save", "held", "failed"), _NUMBER_OR_NONE),
-    "writes_by_ttl": (dict, NoneType),
-    "could_save_with": (dict, NoneType),
-    "changes": (list, NoneType),
-    "partial": (bool, NoneType),
-}
-_PARTS: dict[str, dict[str, Any]] = {
-    "miss": {
-        **dict.fromkeys(("reason", "detail", "fix"), str),
-        "option": _TEXT_OR_NONE,
-        "place": _TEXT_OR_NONE,
-        "tokens": _NUMBER,
-        "cost": _NUMBER_OR_NONE,
-    },
-    "prompt": {
-        **dict.fromkeys(("tools_end", "system_end", "end", "stable_end"), _NUMBER),
-        "breakpoints": list,
-        "broke_at": _NUMBER_OR_NONE,
-    },
-}
+# A count may be a float, since JSON has one kind of number, and tools that filter a log may write 5.0.
+type Number = int | float
+type Amount = Number | None
+type Label = str | None
 
 
-class LogError(ValueError):
-    """A file cannot be read as a call log."""
+# Only the fields of these three classes are written, which is what keeps `Miss.text` out.
+class _Miss(TypedDict):
+    reason: str
+    detail: str
+    fix: str
+    option: NotRequired[Label]
+    place: NotRequired[Label]
+    tokens: Number
+    cost: NotRequired[Amount]
+
+
+class _Prompt(TypedDict):
+    tools_end: Number
+    system_end: Number
+    end: Number
+    stable_end: Number
+    breakpoints: list[Number]
+    broke_at: NotRequired[Amount]
+
+
+class _Line(TypedDict, total=False):
+    cachewrap: Required[Number]
+    started: Amount
+    purpose: Label
+    mode: Label
+    provider: Label
+    model: Label
+    route: Label
+    site: Label
+    step: Label
+    calls: Required[Number]
+    input_tokens: Amount
+    uncached_tokens: Amount
+    read_tokens: Amount
+    write_tokens: Amount
+    output_tokens: Amount
+    cost: Amount
+    saved: Amount
+    upkeep: Amount
+    could_save: Amount
+    held: Amount
+    failed: Amount
+    writes_by_ttl: dict[str, Number] | None
+    could_save_with: dict[str, Number] | None
+    changes: list[str] | None
+    partial: bool | None
+    miss: _Miss | None
+    prompt: _Prompt | None
+
+
+class Unreadable(OSError):
+    """A whole file cannot be used. The reason never quotes it."""
+
+    def __init__(self, path: str | Path, reason: str) -> None:
+        super().__init__(errno.EINVAL, reason, path)
 
 
 def append(path: str, stats: CacheStats) -> None:
     """Adds one line. The file is opened anew each time, so that it can be rotated."""
-    record = {"cachewrap": VERSION} | _known(stats, _CALL)
-    for name, fields in _PARTS.items():
-        if part := getattr(stats, name):
-            record[name] = _known(part, fields)
+    record = {"cachewrap": VERSION} | _known(stats, _Line)
+    if stats.miss:
+        record["miss"] = _known(stats.miss, _Miss)
+    if stats.prompt:
+        record["prompt"] = _known(stats.prompt, _Prompt)
     line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
     with open(path, "a+b", buffering=0) as file:
         # One appending write is atomic, so no call ever waits on a lock. Only once ours has landed is it certain what
@@ -75,55 +108,47 @@ def append(path: str, stats: CacheStats) -> None:
                 return
 
 
-def read(path: str, advance: Callable[[int], None] = lambda size: None) -> Iterator[Line | None]:
-    """Yields each line's record, or `None` for a damaged line. `advance` is told how many bytes were read."""
-    ours = foreign = False
-    for lines in _batches(path, advance):
-        for line in lines:
-            if record := _parse(line, path):
-                ours = True
-            elif line.isspace():
-                continue
-            elif start := line.strip("\0\n\t ")[: len(LINE_START)]:  # A power cut can leave NULs.
-                foreign |= not LINE_START.startswith(start)
-            yield record
-    if foreign and not ours:
-        raise LogError(f"{path}: not a call log (expected the UTF-8 JSON lines that wrap(client, log=...) writes)")
+def _known(source: object, schema: type) -> Json:
+    return {name: value for name in schema.__annotations__ if (value := getattr(source, name, None)) is not None}
 
 
-def _batches(path: str, advance: Callable[[int], None]) -> Iterator[list[str]]:
-    with open(path, "rb") as raw:
-        unpacked = GzipFile(fileobj=raw) if str(path).endswith(".gz") else raw
-        file, done = TextIOWrapper(unpacked, encoding="utf-8-sig", errors="replace"), 0
+def read(path: str, advance: Advance | None = None) -> Iterator[Json | None]:
+    """Yields each line's record, or `None` for a damaged line."""
+    import msgspec  # A program that only writes a log need not load it.
+
+    decoder = msgspec.json.Decoder[Any](_Line)
+    has_calls = has_foreign_lines = False
+    for line in lines(path, advance):
+        if later := _LATER_VERSION.match(line):
+            raise Unreadable(path, f"log format {later[1]} is newer than this release reads; upgrade cachewrap")
         try:
-            while lines := file.readlines(1 << 20):
-                yield lines
-                if raw.seekable():
+            record = decoder.decode(line)
+        except msgspec.DecodeError:
+            start = line.strip("\0\n\t ")[: len(LINE_START)]  # A power cut can leave NULs.
+            has_foreign_lines |= not LINE_START.startswith(start)
+            if not line.isspace():
+                yield None
+            continue
+        if (miss := record.get("miss")) and miss["fix"].startswith("Nothing"):  # Releases before 0.4 said so in words.
+            miss["fix"] = ""
+        has_calls = True
+        yield record
+    if has_foreign_lines and not has_calls:
+        raise Unreadable(path, "not a call log (expected the JSON lines that wrap(client, log=...) writes)")
+
+
+def lines(path: str | Path, advance: Advance | None = None) -> Iterator[str]:
+    """Yields the lines of any text file, plain or gzipped. `advance` is told how many of its bytes were read."""
+    with open(path, "rb") as raw:
+        unpacked = GzipFile(fileobj=raw) if raw.peek().startswith(GZIP_START) else raw
+        done = 0
+        try:
+            is_utf_16 = unpacked.peek(2).startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+            text = TextIOWrapper(unpacked, "utf-16" if is_utf_16 else "utf-8-sig", errors="replace")
+            while batch := text.readlines(1 << 20):
+                yield from batch
+                if advance and raw.seekable():
                     advance(raw.tell() - done)
                     done = raw.tell()
         except (BadGzipFile, EOFError, zlib.error) as error:
-            raise LogError(f"{path}: not a whole gzip file ({error})") from error
-
-
-def _known(source: object, fields: dict[str, Any]) -> Line:
-    return {name: value for name in fields if (value := getattr(source, name)) is not None}
-
-
-def _parse(line: str, path: str) -> Line | None:
-    try:
-        record: Line = orjson.loads(line)
-        newer = record["cachewrap"] > VERSION
-    except orjson.JSONDecodeError, KeyError, TypeError:
-        return None
-    if newer:
-        raise LogError(f"{path}: log format {record['cachewrap']} is newer than this release reads; upgrade cachewrap")
-    for name, fields in _PARTS.items():
-        if (part := record.get(name)) is not None and not _fits(part, fields):
-            return None
-    if (miss := record.get("miss")) and miss["fix"].startswith("Nothing"):  # as releases before 0.4 wrote no fix
-        miss["fix"] = ""
-    return record if _fits(record, _CALL) else None
-
-
-def _fits(value: object, fields: dict[str, Any]) -> bool:
-    return isinstance(value, dict) and all(map(isinstance, map(value.get, fields), fields.values(), strict=False))
+            raise Unreadable(path, "not a whole gzip file") from error

@@ -25,9 +25,10 @@ _STANDARD = ("standard", "default", "auto", "on_demand", "unspecified", "traffic
 
 @cache
 def sellers_for(provider: str, maker_priced: bool, is_hinted: bool) -> tuple[str | None, ...]:
-    """Whose price lists to try, in turn. None stands for the model's maker."""
-    seller = table()["providers"][provider].get("prices")
-    return (seller,) * bool(seller) + (None,) * bool(maker_priced or (is_hinted and seller))
+    """Says whose price lists to try, in turn. None stands for the model's maker."""
+    if not (seller := table()["providers"][provider].get("prices")):
+        return (None,) if maker_priced else ()
+    return (seller, None) if maker_priced or is_hinted else (seller,)
 
 
 @lru_cache(256)
@@ -64,7 +65,7 @@ class Pricing(NamedTuple):
     """The response's name for the model."""
 
     def on_terms(self, reported: Mapping[str, str]) -> Pricing:
-        """With the service tier, speed and region that a response says it was billed at."""
+        """Gives the pricing for the service tier, speed and region that a response says it was billed at."""
         terms = dict(self.context)
         for name in ("service_tier", "speed"):
             if (value := reported.get(name, "standard").lower().removeprefix("on_demand_")) not in _STANDARD:
@@ -74,7 +75,7 @@ class Pricing(NamedTuple):
 
     @property
     def own_prices(self) -> Rates:
-        """Those that the caller gave for this model."""
+        """The prices that the caller gave for this model."""
         return matching(self.overrides, *self.models)
 
     def rates(self, prompt_tokens: int) -> dict[str, float] | None:
@@ -102,8 +103,8 @@ class Pricing(NamedTuple):
         return {name: price / MILLION for name, price in rates.items()}
 
     def bill(self, usage: Usage) -> Bill | None:
-        """At list prices, with each attempt at those of its own model and length."""
-        total = Bill(0.0, 0.0, 0.0)
+        """Bills counters at list prices, with each attempt at those of its own model and length."""
+        paid = output = uncached = 0.0
         for model, share in [(None, usage)] if usage.attempts is None else usage.attempts:
             pricing = self if model in (None, self.answered_by) else self._of(str(model))
             if share.total is None or not (rates := pricing.rates(share.total)):
@@ -111,16 +112,14 @@ class Pricing(NamedTuple):
             if share.output and "output" not in rates:
                 return None
             read, written = share.read or 0, share.written or 0
-            paid = (share.total - read - written) * rates["input"] + read * rates["read"]
-            total = Bill(
-                total.input + paid + written * write_rate(share, rates),
-                total.output + (share.output or 0) * rates.get("output", 0),
-                total.uncached + share.total * rates["input"],
-            )
-        return total
+            paid += (share.total - read - written) * rates["input"] + read * rates["read"]
+            paid += written * write_rate(share, rates)
+            output += (share.output or 0) * rates.get("output", 0)
+            uncached += share.total * rates["input"]
+        return Bill(paid, output, uncached)
 
     def _of(self, model: str) -> Pricing:
-        """Another model's. A response gives the speed of the model that answered, and of no other."""
+        """Gives another model's pricing. A response gives the speed of the model that answered, and of no other."""
         context = tuple((name, "unknown" if name == "speed" else value) for name, value in self.context)
         return self._replace(models=(model,), context=context)
 

@@ -12,7 +12,7 @@ import pytest
 from cachewrap._cli import demo as _demo
 from cachewrap._cli import main
 from cachewrap._cli import trial as _trial
-from cachewrap._cli.trial.sdks import SDKS
+from cachewrap._cli.trial import SDKS
 
 each_sdk = pytest.mark.parametrize("sdk", SDKS)
 paid_commands = pytest.mark.parametrize("command", ["demo --live", "confirm"])

@@ -202,7 +202,7 @@ def test_the_sample_shows_a_saving_with_a_progress_bar_and_no_socket(replay, cap
     assert main(["replay", str(log), "--json"]) == 0
     printed = capsys.readouterr()
     assert json.loads(printed.out)["saving"]["share"] > 0.8
-    assert f"Wrapped [{'#' * 30}] 100%" in printed.err
+    assert "\rWrapped " in printed.err
 
 
 def test_it_needs_no_sdk(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 
 from cachewrap._base.stats import CacheStats, Miss, PromptMap
 from cachewrap._cli import main
-from cachewrap._cli.report import sums as _sums
+from cachewrap._cli.report import summary
 from cachewrap._stats import log as _log
 
 # Written by the first release. Never regenerate it: it stands for the logs that users already have.
@@ -94,13 +94,30 @@ def test_groups_rank_by_cost_and_keep_unknown_apart_from_zero(report):
 
 def test_the_terminal_report(report):
     text = report(FROZEN)
-    assert text.index("What to fix first") < text.index("$2.75 System changed") < text.index("Hit rate")
+    assert text.index("What to fix first") < text.index("$2.75 aaaa: System changed") < text.index("Hit rate")
     text = text[text.index("Hit rate") :]
     assert "Hit rate 35.0% Write/read 1.98 Cost $5.62* Saved $1.38* Could save $0.3750" in text
     assert "local-c 1 5,000 unknown unknown unknown unknown" in text
     assert "* 1 call had no known price" in text
-    causes = "$2.75 System changed at system[0], line 3 (2 calls", "volatile=", "$2.00 Expired", "unknown Unsupported"
+    causes = "System changed at system[0], line 3 2 13,800 $2.75", "Expired 1 8,000 $2.00", "Unsupported 1 4,000 unk"
     assert sorted(causes, key=text.index) == list(causes)
+    assert "volatile=" not in text  # Each fix is given once.
+
+
+def test_a_miss_that_cost_nothing_is_only_in_the_json(report, logged):
+    log = logged(lost("a.py:1", "first_use", None, None, tokens=0))
+    assert "Why calls missed" not in report(log)
+    assert "First use" not in report(logged(lost("a.py:1", "provider_miss", None, 1.0)))
+    assert "(others)" not in report(log, "--top", 1).partition("Why calls missed")[2]
+    assert [row["reason"] for row in report(log, "--json")["causes"]["rows"]] == ["provider_miss", "first_use"]
+
+
+@pytest.mark.parametrize("fix", ["", "Nothing is needed: later calls will hit."])
+def test_a_miss_with_nothing_to_do_is_a_cause_and_no_fix(report, logged, fix):
+    """Older releases said so in words."""
+    miss = Miss(reason="system_changed", detail="d", fix=fix, tokens=1, cost=1.0)
+    figures = report(logged(CacheStats(miss=miss)), "--json")
+    assert (figures["fixes"], figures["causes"]["rows"][0]["cost"]) == ([], 1.0)
 
 
 def test_a_cause_that_moves_with_the_conversation_is_one_cause(report, logged):
@@ -164,7 +181,7 @@ def test_a_rotated_and_compressed_log_is_read_directly(report, tmp_path, capsys)
     assert report(log, "--json") == report(FROZEN, "--json")
     assert main(["report", "--html", str(log), str(FROZEN)]) == 1
     assert log.read_bytes() == packed
-    for damaged in (packed[:-20], packed[:20] + bytes(20) + packed[40:], FROZEN.read_bytes()):
+    for damaged in (packed[:-20], packed[:20] + bytes(20) + packed[40:]):
         log.write_bytes(damaged)
         assert main(["report", str(log)]) == 1
         assert f"{log}: not a whole gzip file" in capsys.readouterr().err
@@ -174,11 +191,11 @@ def test_top_sums_the_remaining_rows(report):
     text = report(FROZEN, "--top", 1)
     assert "gpt-b" not in text.partition("Hit rate")[2]
     assert "(others) 2 15,000 20.0% unknown $0.5000*" in text
-    assert "$2.00* Other causes (2 calls, 12,000 tokens)" in text
+    assert "(others) 2 12,000 $2.00*" in text
 
 
 def test_too_many_routes_keep_the_costliest_and_the_totals(report, logged, monkeypatch):
-    monkeypatch.setattr(_sums, "MAX_GROUPS", 10)
+    monkeypatch.setattr(summary, "MAX_GROUPS", 10)
     log = logged(*(CacheStats(route=f"r{n}", cost=500.0 if n == 42 else 1.0) for n in range(100)))
     routes = report(log, "--json")["routes"]
     assert len(routes["rows"]) <= 10
@@ -249,7 +266,7 @@ def test_the_page_never_replaces_a_log(tmp_path):
 
 def test_names_stay_text_in_the_terminal(report, awkward):
     text = report(awkward)
-    assert text.count(AS_TEXT) == 15
+    assert text.count(AS_TEXT) == 9
     assert "\x1b" not in text
 
 
@@ -275,7 +292,7 @@ def test_only_the_terminal_report_needs_rich(tmp_path):
 def test_progress_is_shown_only_on_a_terminal(terminal, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     main(["report", str(FROZEN), "--json"])
-    assert ("100%" in capsys.readouterr().err) is terminal
+    assert ("Reading" in capsys.readouterr().err) is terminal
 
 
 @pytest.mark.parametrize(
@@ -325,18 +342,18 @@ def browse(report, tmp_path):
 
 
 def test_the_page_is_drawn_to_scale_in_a_browser(browse):
-    seen = browse(FROZEN, 1200, ".bar", "rect.read", "polyline", ".track", ".track .breakpoint", ".break")
+    seen = browse(FROZEN, 1200, ".bar .unreported", ".bar .read", "polyline", ".track", ".track .breakpoint", ".break")
     bars, reads, (plain, paid), (track,), breakpoints, (broke,) = seen["boxes"].values()
     assert len(bars) == 7
-    assert reads[0]["height"] / bars[1]["height"] == pytest.approx(0.6, abs=0.01)
+    assert next(read["height"] for read in reads if read["height"]) / bars[1]["height"] == pytest.approx(0.6, abs=0.01)
     assert paid["height"] / plain["height"] == pytest.approx(5.625 / 7, abs=0.01)
     places = [(pin["x"] + pin["width"] / 2 - track["x"]) / track["width"] for pin in (*breakpoints, broke)]
     assert places == pytest.approx([0.6, 0.99, 0.25], abs=0.01)
-    assert "Breaks at about token 2,500: the system prompt changed at system[0], line 3" in seen["text"]
+    assert seen["text"].count("the system prompt changed at system[0], line 3") == 1
     assert (seen["foreign"], seen["overflow"]) == (0, 0)
 
 
 def test_names_stay_text_in_a_narrow_browser(browse, awkward):
     seen = browse(awkward, 380)
-    assert seen["text"].count(AS_TEXT) == 19
+    assert seen["text"].count(AS_TEXT) == 13
     assert (seen["foreign"], seen["overflow"]) == (0, 0)

@@ -331,5 +331,6 @@ def test_the_bar_is_drawn_only_on_a_terminal(fake, monkeypatch, is_terminal):
     monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.setattr("sys.stderr", screen := type("Screen", (io.StringIO,), {"isatty": lambda _: is_terminal})())
     total = cachewrap.stats(run(MESSAGES, fake, questions(MESSAGES)))
-    expected = f"[{'#' * 20}] 9/9 calls, 66% hit, cost ${total.cost:.4f}, saved ${total.saved:.4f}"
-    assert screen.getvalue().rpartition("\r")[2].strip() == (expected if is_terminal else "")
+    expected = f"9/9 calls, 66% hit, cost ${total.cost:.4f}, saved ${total.saved:.4f}"
+    assert screen.getvalue().rpartition("\r")[2].partition(", ")[2].strip() == (expected if is_terminal else "")
+    assert not [thread for thread in threading.enumerate() if "tqdm" in type(thread).__module__]

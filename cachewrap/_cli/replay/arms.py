@@ -14,7 +14,6 @@ from cachewrap._cli.report.summary import Summary
 from cachewrap._core.explain.misses import explain, prompt_map
 from cachewrap._core.stages import Planned
 from cachewrap._stats.figures import Figures
-from cachewrap._stats.log import Line
 
 
 class Result(NamedTuple):
@@ -83,11 +82,11 @@ def _hints(calls: Calls) -> Json:
     return assumed | {name: value for name, value in calls.hints._asdict().items() if value}
 
 
-def _line(simulated: Simulated) -> Line:
+def _line(simulated: Simulated) -> Json:
     """The call as the call log would have it, less its output."""
     call, planned, usage = simulated
     figures, (miss, broke_at) = Figures.of(call.pricing, usage), explain(planned, usage, call.time)
-    line: Line = {
+    line: Json = {
         "calls": 1,
         "failed": 0,
         "started": call.time,

@@ -3,7 +3,7 @@
 import pickle
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -13,19 +13,19 @@ from typing import IO, Any, NamedTuple
 import orjson
 
 from cachewrap._base.data import MALFORMED, Json
+from cachewrap._base.progress import Advance
 from cachewrap._base.usage import Usage
 from cachewrap._cli.replay import files, formats
 from cachewrap._cli.replay.endpoints import Endpoint, Hints, endpoint_at, is_model_call
-from cachewrap._cli.replay.formats import Entry, Found, LeftOut
-from cachewrap._cli.replay.responses import events
+from cachewrap._cli.replay.formats import Found, LeftOut, LogEntry
+from cachewrap._cli.report.summary import YEAR_5000
 from cachewrap._dialects.converse import OPAQUE
 from cachewrap._stats.collector import Record
+from cachewrap._stats.log import Unreadable
 from cachewrap._stats.prices import Pricing
 
-_YEAR_5000 = 9.6e10
 
-
-class Call(NamedTuple):
+class LoggedCall(NamedTuple):
     time: float
     endpoint: Endpoint
     body: Json
@@ -40,44 +40,50 @@ class Calls:
     """The bodies are in a temporary file, since a log may be far larger than memory. Only their order is held."""
 
     def __init__(self, spool: IO[bytes], hints: Hints, spacing: float) -> None:
-        self.hints, self.spacing = hints, spacing
+        self.hints = hints
+        self.spacing = spacing
         self.left_out: Counter[LeftOut] = Counter()
         self.other_files = 0
-        """Those in folders that are in no known format."""
+        """This counts the files in folders that are in no known format."""
         self.untimed = 0
         self.assumed: Counter[str] = Counter()
         """Calls to hosts that we do not know, by the provider that those were taken for."""
-        self._spool, self._order, self._latest = spool, list[tuple[float, int]](), time.time() // 60 * 60
+        self._spool = spool
+        self._order: list[tuple[float, int]] = []
+        """Each call's time, and its offset in the spool."""
+        self._latest = time.time() // 60 * 60
 
     def __len__(self) -> int:
         return len(self._order)
 
-    def __iter__(self) -> Iterator[Call]:
+    def __iter__(self) -> Iterator[LoggedCall]:
         self._order.sort()
         for _, offset in self._order:
             self._spool.seek(offset)
             yield pickle.load(self._spool)
 
-    def read(self, path: Path, is_named: bool, advance: Callable[[int], None]) -> None:
-        known = unknown = 0
+    def read(self, path: Path, is_named: bool, advance: Advance) -> None:
+        has_entries = False
+        damaged = 0
         for value in files.values(path, advance):
-            found = list(formats.entries(value))
-            known, unknown = known + len(found), unknown + (value is files.DAMAGED)
-            for entry in found:
+            if value is files.DAMAGED:
+                damaged += 1
+            for entry in formats.entries(value):
+                has_entries = True
                 self._add(entry)
-        if known:
-            self.left_out[LeftOut.DAMAGED] += unknown
+        if has_entries:
+            self.left_out[LeftOut.DAMAGED] += damaged
         elif is_named:
-            raise files.Unreadable(f"no entry is in a supported format: {formats.SUPPORTED}")
+            raise Unreadable(path, f"no entry is in a supported format: {formats.SUPPORTED}")
         else:
             self.other_files += 1
 
     def _add(self, entry: Found) -> None:
         try:
-            call = self._call(entry) if isinstance(entry, Entry) else entry
+            call = self._call(entry) if isinstance(entry, LogEntry) else entry
         except MALFORMED:
             call = LeftOut.DAMAGED
-        if isinstance(call, Call):
+        if isinstance(call, LoggedCall):
             self._latest = call.time
             self._order.append((call.time, self._spool.tell()))
             pickle.dump(call, self._spool)
@@ -85,7 +91,7 @@ class Calls:
         elif call:
             self.left_out[call] += 1
 
-    def _call(self, entry: Entry) -> Call | LeftOut | None:
+    def _call(self, entry: LogEntry) -> LoggedCall | LeftOut | None:
         if not is_model_call(entry.url):
             return None
         if entry.status is not None and int(entry.status) // 100 != 2:  # HAR has 0 for no answer
@@ -98,30 +104,35 @@ class Calls:
         if endpoint.dialect is OPAQUE or ("/invoke" in entry.url and "messages" not in body):
             return None if "embed" in endpoint.model else LeftOut.OTHER_API
         if entry.time in (None, ""):
-            self.untimed, now = self.untimed + 1, self._latest + self.spacing
-        elif not 0 <= (now := _seconds(entry.time)) < _YEAR_5000:
+            self.untimed += 1
+            now = self._latest + self.spacing
+        elif not 0 <= (now := _seconds(entry.time)) < YEAR_5000:
             return LeftOut.BAD_TIME
 
         reader = endpoint.dialect.reader
         trusts_model = not self.hints.model and endpoint.provider != "bedrock"
         record = Record(reader, endpoint.pricing._replace(when=now), {}, trusts_reported_model=trusts_model)
         with suppress(*MALFORMED):  # the request is of use without its response
-            for event in events(entry.response):
+            for event in files.events(entry.response):
                 record.see(event)
         usage = record.usage()
         counters = usage if usage.total else entry.counters
-        return Call(
-            *(now, endpoint, body, entry.betas, record.pricing.on_terms(record.terms)),
-            counters if counters and counters.total and not usage.passes else None,
+        return LoggedCall(
+            time=now,
+            endpoint=endpoint,
+            body=body,
+            betas=entry.betas,
+            pricing=record.pricing.on_terms(record.terms),
+            counters=counters if counters and counters.total and not usage.passes else None,
             # The models for which it matters reason unless told not to.
-            record.response_id,
+            response_id=record.response_id,
         )
 
 
 def _seconds(logged: Any) -> float:
     """Unix seconds or milliseconds, ISO 8601 (UTC unless it says) or an HTTP date. Negative if it is none of them."""
     with suppress(TypeError, ValueError):
-        return number / 1000 if (number := float(logged)) > _YEAR_5000 else number
+        return number / 1000 if (number := float(logged)) > YEAR_5000 else number
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
         with suppress(ValueError):
             moment = parse(str(logged).strip())

@@ -1,4 +1,4 @@
-"""The log formats. Each is recognised by its entries' fields, and gives an `Entry` or the reason to leave one out."""
+"""The log formats. Each is recognised by its entries' fields, and gives a `LogEntry` or a reason to leave one out."""
 
 from base64 import b64decode
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from cachewrap._base.data import Json, dig, without
+from cachewrap._base.data import MALFORMED, Json, dig, without
 from cachewrap._base.rules import table
 from cachewrap._base.usage import Usage
 from cachewrap._dialects.openai import CHAT
@@ -30,7 +30,7 @@ class LeftOut(StrEnum):
     FAILED = "failed"
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """What a log says of one request, not yet checked."""
 
     url: str
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     """The body: parsed, or as text."""
     time: Any = None
     response: Any = None
-    """The same, or a list of a stream's events."""
+    """The body, parsed or as text, or a list of a stream's events."""
     status: Any = None
     betas: str = ""
     account: str = ""
@@ -46,10 +46,10 @@ class Entry(NamedTuple):
     provider: str | None = None
     """If LiteLLM passed it on, and so the URL gives only the API: to whom."""
     counters: Usage | None = None
-    """Those from outside the response."""
+    """The counters that the log gives outside the response."""
 
 
-Found = Entry | LeftOut | None
+Found = LogEntry | LeftOut | None
 """None is an entry that is no model call."""
 
 _LITELLM_PATHS = {"completion": "/chat/completions", "responses": "/responses", "anthropic_messages": "/v1/messages"}
@@ -58,7 +58,7 @@ _LITELLM_CUTS = (b"litellm_truncated", b"truncated by litellm", b"redacted-by-li
 
 
 def entries(value: Any) -> Iterator[Found]:
-    """Those in one JSON value of a file. It yields nothing if the value is in no known format."""
+    """Yields the entries in one JSON value of a file, and nothing if the value is in no known format."""
     if isinstance(value, list):
         for item in value:
             yield from entries(item)
@@ -67,7 +67,7 @@ def entries(value: Any) -> Iterator[Found]:
     elif reader := next((reader for names, reader in _READERS if names <= value.keys()), None):
         try:
             yield reader(value)
-        except AttributeError, LookupError, TypeError, ValueError:
+        except MALFORMED:
             yield LeftOut.DAMAGED
     else:  # HAR, a cassette, Anthropic's batch as it is posted, or what CloudWatch gives for a query
         for path in (("log", "entries"), ("interactions",), ("requests",), ("events",)):
@@ -75,22 +75,30 @@ def entries(value: Any) -> Iterator[Found]:
 
 
 def _plain(line: Json) -> Found:
-    return Entry(line["url"], line.get("request"), line.get("time"), line.get("response"), line.get("status"))
+    return LogEntry(line["url"], line.get("request"), line.get("time"), line.get("response"), line.get("status"))
 
 
 def _bedrock(line: Json) -> Found:
-    operation, given, output = line["operation"], line.get("input") or {}, line.get("output") or {}
+    operation = line["operation"]
+    given = line.get("input") or {}
     if not operation.startswith(("Converse", "InvokeModel")) or "embed" in line["modelId"]:
         return None
     if line.get("errorCode"):
         return LeftOut.FAILED
     api = "converse" if operation.startswith("Converse") else "invoke"
-    counts = map(given.get, ("inputTokenCount", "cacheReadInputTokenCount", "cacheWriteInputTokenCount"))
-    return Entry(
-        f"https://bedrock-runtime.{line.get('region')}.amazonaws.com/model/{line['modelId']}/{api}",
-        *(given.get("inputBodyJson"), line.get("timestamp"), output.get("outputBodyJson")),
+    counters = Usage.net(
+        uncached=given.get("inputTokenCount"),
+        read=given.get("cacheReadInputTokenCount"),
+        written=given.get("cacheWriteInputTokenCount"),
+        output=None,
+    )
+    return LogEntry(
+        url=f"https://bedrock-runtime.{line.get('region')}.amazonaws.com/model/{line['modelId']}/{api}",
+        request=given.get("inputBodyJson"),
+        time=line.get("timestamp"),
+        response=dig(line, "output", "outputBodyJson"),
         account=str(line.get("accountId")),
-        counters=Usage.net(next(counts), next(counts), next(counts), None),
+        counters=counters,
     )
 
 
@@ -99,7 +107,9 @@ def _cloudwatch(event: Json) -> Found:
 
 
 def _litellm(payload: Json) -> Found:
-    kind, messages, response = payload["call_type"], payload.get("messages"), payload.get("response")
+    kind = payload["call_type"]
+    messages = payload.get("messages")
+    response = payload.get("response")
     path = _LITELLM_PATHS.get(kind) or _LITELLM_PATHS.get(kind.removeprefix("a"))
     if not path or str(payload.get("cache_hit")) == "True":  # LiteLLM's own cache answered it
         return None
@@ -116,17 +126,17 @@ def _litellm(payload: Json) -> Found:
         body["system"], messages = messages[0]["content"], messages[1:]
     body["input" if path == "/responses" else "messages"] = messages
     provider = _LITELLM_PROVIDERS.get(provider, provider)
-    return Entry(
-        *(path, body, payload["startTime"], response),
+    counters = dig(response, "usage") or dig(payload, "metadata", "usage_object")
+    return LogEntry(
+        url=path,
+        request=body,
+        time=payload["startTime"],
+        response=response,
         account=str(payload.get("api_base")).partition("?")[0].removesuffix("-stream"),
         provider=provider if provider in table()["providers"] else "litellm",
-        counters=_litellm_counters(dig(response, "usage") or dig(payload, "metadata", "usage_object")),
+        # LiteLLM may give them in OpenAI's chat form, whichever API was called.
+        counters=CHAT.reader.usage(counters) if dig(counters, "prompt_tokens") else None,
     )
-
-
-def _litellm_counters(counters: Any) -> Usage | None:
-    """LiteLLM may give them in OpenAI's chat form, whichever API was called."""
-    return CHAT.reader.usage(counters) if dig(counters, "prompt_tokens") else None
 
 
 def _har(entry: Json) -> Found:
@@ -135,9 +145,13 @@ def _har(entry: Json) -> Found:
         return None
     answer = b64decode(content.get("text", "")) if content.get("encoding") == "base64" else content.get("text")
     headers = {header["name"]: header["value"] for header in request.get("headers", ())}
-    return Entry(
-        *(request["url"], dig(request, "postData", "text"), entry["startedDateTime"], answer),
-        *(dig(entry, "response", "status"), _header(headers, "anthropic-beta")),
+    return LogEntry(
+        url=request["url"],
+        request=dig(request, "postData", "text"),
+        time=entry["startedDateTime"],
+        response=answer,
+        status=dig(entry, "response", "status"),
+        betas=_header(headers, "anthropic-beta"),
     )
 
 
@@ -145,13 +159,13 @@ def _cassette(interaction: Json) -> Found:
     request, response = interaction["request"], interaction["response"]
     if request["method"].upper() != "POST":
         return None
-    return Entry(
-        request["uri"],
-        request.get("body") or request.get("parsed_body"),
-        _header(response.get("headers"), "date"),
-        dig(response, "body", "string") or response.get("content") or response.get("parsed_body"),
-        dig(response, "status", "code") or response.get("status_code"),
-        _header(request.get("headers"), "anthropic-beta"),
+    return LogEntry(
+        url=request["uri"],
+        request=request.get("body") or request.get("parsed_body"),
+        time=_header(response.get("headers"), "date"),
+        response=dig(response, "body", "string") or response.get("content") or response.get("parsed_body"),
+        status=dig(response, "status", "code") or response.get("status_code"),
+        betas=_header(request.get("headers"), "anthropic-beta"),
     )
 
 
@@ -161,11 +175,11 @@ def _header(headers: Json | None, wanted: str) -> str:
 
 
 def _openai_batch(line: Json) -> Found:
-    return Entry(f"https://api.openai.com/{line['url'].lstrip('/')}", line["body"])
+    return LogEntry(f"https://api.openai.com/{line['url'].lstrip('/')}", line["body"])
 
 
 def _anthropic_batch(line: Json) -> Found:
-    return Entry("https://api.anthropic.com/v1/messages", line["params"])
+    return LogEntry("https://api.anthropic.com/v1/messages", line["params"])
 
 
 _READERS: list[tuple[set[str], Callable[[Json], Found]]] = [

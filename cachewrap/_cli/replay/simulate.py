@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from cachewrap._base.data import MALFORMED, Json
 from cachewrap._base.drivers import SYNC
+from cachewrap._base.progress import progress
 from cachewrap._base.usage import Usage
 from cachewrap._call.options import Options, checked
-from cachewrap._cli.progress import progress
-from cachewrap._cli.replay.calls import Call, Calls
+from cachewrap._cli.replay.calls import Calls, LoggedCall
 from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._core import feedback, pipeline
 from cachewrap._core.stages import Fallback, Planned
@@ -34,7 +34,7 @@ class Size(NamedTuple):
 
 
 class Simulated(NamedTuple):
-    call: Call
+    call: LoggedCall
     planned: Planned
     usage: Usage
 
@@ -49,7 +49,7 @@ class Totals:
     write_tokens: int = 0
     cost: float = 0.0
 
-    def add(self, call: Call, usage: Usage) -> None:
+    def add(self, call: LoggedCall, usage: Usage) -> None:
         if bill := call.pricing.bill(usage):
             self.calls += 1
             self.input_tokens += usage.total or 0
@@ -86,7 +86,7 @@ class Simulation:
             if size and (planned := planned or _plan(call, options, store, Fallback.UNTOUCHED)):
                 yield Simulated(call, planned, _answer(call, planned, size, store))
 
-    def _calls(self, title: str, most: int | None = None) -> Iterator[Call]:
+    def _calls(self, title: str, most: int | None = None) -> Iterator[LoggedCall]:
         count = min(len(self.calls), most or len(self.calls))
         with progress(title, count) as advance:
             for call in islice(self.calls, count):
@@ -94,7 +94,7 @@ class Simulation:
                 advance(1)
 
 
-def _plan(call: Call, options: Options, store: MemoryStore, fallback: Fallback) -> Planned | None:
+def _plan(call: LoggedCall, options: Options, store: MemoryStore, fallback: Fallback) -> Planned | None:
     endpoint = call.endpoint
     target = options.target(endpoint.dialect.editor, endpoint.rules, endpoint.model, endpoint.key, call.betas)
     try:
@@ -105,7 +105,7 @@ def _plan(call: Call, options: Options, store: MemoryStore, fallback: Fallback) 
     return planned
 
 
-def _missing(call: Call, planned: Planned) -> LeftOut | None:
+def _missing(call: LoggedCall, planned: Planned) -> LeftOut | None:
     """Why part of the prompt is not in the log, if any is not."""
     prompt, counted = planned.prompt, (call.counters and call.counters.total) or 0
     if planned.given.previous_id:
@@ -115,7 +115,7 @@ def _missing(call: Call, planned: Planned) -> LeftOut | None:
     return LeftOut.TRUNCATED if is_cut else None
 
 
-def _answer(call: Call, planned: Planned, size: Size, store: MemoryStore) -> Usage:
+def _answer(call: LoggedCall, planned: Planned, size: Size, store: MemoryStore) -> Usage:
     """The counters that the provider would have given, which the planner then learns from as it does from real ones."""
     usage = feedback.expected_usage(planned, size.tokens / size.bytes, size.tokens)
     feedback.reconcile(planned, store.memory, usage, call.response_id)

@@ -1,99 +1,39 @@
-"""The report as one page, with no script and nothing to fetch."""
+"""The report as one page with pictures. It has no script and fetches nothing.
 
-from collections.abc import Iterator
-from importlib.resources import files
+Sizes in the pictures are percentages, so the pictures stretch while their labels keep their size.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from importlib.resources import read_text
+from itertools import accumulate
 from xml.etree.ElementTree import Element, tostring
 
-from cachewrap._cli.console import printable
-from cachewrap._cli.report import charts, words
-from cachewrap._cli.report.html import tag
-from cachewrap._cli.report.summary import Data
+from cachewrap._base.data import Json
+from cachewrap._cli.report.document import TOKEN_KINDS, count, document, figure, moment, named, section, tag, tokens
+
+_FRAME = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>cachewrap report</title>
+<style>{style}</style>
+{body}
+</html>
+"""
 
 
-def page(report: Data) -> str:
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content="default-src 'none'; style-src 'unsafe-inline'"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", "cachewrap report"),
-        tag("style", files(__package__).joinpath("page.css").read_text(encoding="utf-8")),
-    )
-    body = tag(
-        "body",
-        tag("header", tag("h1", "cachewrap report"), tag("p", words.period(report))),
-        *_losses("fixes", *words.FIXES, words.fixes(report)),
-        tag(
-            "dl.headline",
-            *(tag("div", tag("dt", title), _figure("dd", value)) for title, value in words.headline(report)),
-        ),
-        tag("div.pair", *_history(report)),
-        *_losses("causes", "Why calls missed", "Ranked by dollars paid above the read price.", words.causes(report)),
-        *_maps(report),
-        *(tag("section.table", _table(headings, rows)) for headings, *rows in words.tables(report)),
-        tag("footer", *(tag("p", note) for note in words.notes(report))),
-    )
-    return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
+def page(report: Json, opening: Iterable[Element]) -> str:
+    body = tag("body", *opening, *document(report, _pictures(report)))
+    return _FRAME.format(style=read_text(__package__, "page.css"), body=tostring(body, "unicode", "html"))
 
 
-def _figure(name: str, text: str) -> Element:
-    return tag(name + (".negative" if text.startswith("-") else ".unknown" if text == "unknown" else ""), text)
-
-
-def _section(title: str, caption: str, *content: Element) -> Element:
-    return tag("section", tag("h2", title), tag("p.caption", caption), *content)
-
-
-def _legend(**keys: str) -> Element:
-    return tag("ul.legend", *(tag(f"li.{key}", text) for key, text in keys.items()))
-
-
-def _history(report: Data) -> Iterator[Element]:
-    timeline, total = report["timeline"], report["total"]
-    if not timeline:
-        return
-    single = all(bucket["calls"] <= 1 for bucket in timeline)
-    bar = "one call" if single else f"the mean over {_duration(report['bucket_seconds'])}"
-    unreported = {"unreported": "not reported"} if total["unreported"] else {}
-    yield _section(
-        "Input tokens per call",
-        f"Each bar is {bar}. Idle time is left out.",
-        charts.tokens_chart(timeline),
-        _legend(read="read", written="written", uncached="uncached", **unreported),
-    )
-    if total["cost"] is None:
-        yield _section("Cost against no caching", "Unknown: no call has a known price.")
-    else:
-        yield _section(
-            "Cost against no caching",
-            "Running total of the priced calls.",
-            charts.cost_chart(timeline),
-            _legend(paid="cost", plain="with no caching"),
-        )
-
-
-def _duration(seconds: float) -> str:
-    size, unit = next((pair for pair in ((3600, "h"), (60, "min")) if seconds >= pair[0]), (1, "s"))
-    return f"{seconds / size:g} {unit}"
-
-
-def _losses(kind: str, title: str, caption: str, causes: Iterator[words.Cause]) -> Iterator[Element]:
-    items = [
-        tag(
-            "li",
-            tag("div.lost", _figure("b", cause.cost), tag("small", cause.size)),
-            tag("div", tag("h3", cause.title), tag("p.caption", cause.detail), tag("p.fix", cause.fix)),
-        )
-        for cause in causes
-    ]
-    if items:
-        yield _section(title, caption, tag(f"ol.losses.{kind}", *items))
-
-
-def _maps(report: Data) -> Iterator[Element]:
-    named = zip(words.names(routes := report["routes"]["rows"]), routes, strict=True)
-    if maps := [_map(name, route, **route["example"]) for name, route in named if "example" in route]:
-        yield _section(
+def _pictures(report: Json) -> Iterator[Element]:
+    if report["timeline"]:
+        yield tag("div.pair", _tokens_chart(report), _cost_chart(report))
+    if maps := [_prompt_map(name, route) for name, route in named(report["routes"]["rows"]) if "example" in route]:
+        yield section(
             "Prompts by route",
             "Each route's worst break or, if it never broke, its longest prompt. Positions are estimates.",
             _legend(stable="stable", fresh="new", broken="lost to a change", breakpoint="breakpoint"),
@@ -101,15 +41,84 @@ def _maps(report: Data) -> Iterator[Element]:
         )
 
 
-def _map(name: str, route: Data, prompt: Data, detail: str | None, model: str | None, step: str | None) -> Element:
-    title = " · ".join(words.name(label) for label in (route["name"] and name, step, model) if label is not None)
-    facts = f"{prompt['end']:,} tokens, {prompt['stable_end']:,} stable · hit rate {words.figure(route, 'hit_rate')}"
-    figure = tag("figure", tag("figcaption", tag("h3", title), tag("small", facts)), charts.prompt_map(prompt))
-    if detail:
-        figure.append(tag("p.negative", f"Breaks at about token {prompt['broke_at']:,}: {printable(detail)}"))
-    return figure
+def _tokens_chart(report: Json) -> Element:
+    """Draws a stacked bar for each bucket, as tall as the mean prompt of its calls."""
+    timeline = report["timeline"]
+
+    def mean(bucket: Json, key: str) -> float:
+        return float(bucket[key] or 0) / max(bucket["calls"], 1)
+
+    top = _round_up(max(mean(bucket, "input_tokens") for bucket in timeline))
+    bars = tag("div.bars")
+    for bucket in timeline:
+        parts = [tag(f"div.{kind}", style=f"height:{mean(bucket, key) / top:.2%}") for kind, key in TOKEN_KINDS.items()]
+        whole = tag("div.unreported", style=f"height:{mean(bucket, 'input_tokens') / top:.2%}")
+        tip = f"{moment(bucket['start'])}, {count(bucket['calls'], 'call')}\n{tokens(bucket)}"
+        bars.append(tag("div.bar", whole, *parts, title=tip))
+    is_mean = any(bucket["calls"] > 1 for bucket in timeline)
+    bar = f"the mean over {timedelta(seconds=report['bucket_seconds'])} (h:mm:ss)" if is_mean else "one call"
+    return section(
+        "Input tokens per call",
+        f"Each bar is {bar}. Idle time is left out.",
+        _plot(bars, timeline, top, unit=""),
+        _legend(read="read", written="written", uncached="uncached", unreported="not reported"),
+    )
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> Element:
-    body = (tag("tr", tag("td", name), *(_figure("td", text) for text in figures)) for name, *figures in rows)
-    return tag("table", tag("thead", tag("tr", *(tag("th", text) for text in headings))), tag("tbody", *body))
+def _cost_chart(report: Json) -> Element | None:
+    """Draws the running cost, and what it would have been with no caching."""
+    if report["total"]["cost"] is None:
+        return None
+    timeline = report["timeline"]
+    paid = list(accumulate((bucket["cost"] or 0 for bucket in timeline), initial=0))
+    plain = list(accumulate(((bucket["cost"] or 0) + (bucket["saved"] or 0) for bucket in timeline), initial=0))
+    top = _round_up(max(paid + plain))
+    lines = tag("svg", viewBox=f"0 0 {len(timeline)} 1", preserveAspectRatio="none")
+    for kind, costs in (("plain", plain), ("paid", paid)):
+        points = " ".join(f"{x},{1 - cost / top:.4f}" for x, cost in enumerate(costs))
+        lines.append(tag(f"polyline.{kind}", points=points))
+    return section(
+        "Cost against no caching",
+        "Running total of the priced calls.",
+        _plot(lines, timeline, top, unit="$"),
+        _legend(paid="cost", plain="with no caching"),
+    )
+
+
+def _plot(picture: Element, timeline: list[Json], top: float, unit: str) -> Element:
+    """Puts axes around a picture."""
+    ticks = [tag("span", f"{unit}{value:,.10g}") for value in (top, top / 2, 0)]
+    times = [tag("span", moment(timeline[index]["start"])) for index in (0, len(timeline) // 2, -1)]
+    return tag("div.plot", tag("div.y", *ticks), picture, tag("div.x", *times))
+
+
+def _round_up(value: float) -> float:
+    """Gives a top of two digits for an axis. Rounding takes off at most 5%, so 6% is added first."""
+    return float(f"{value * 1.06:.2g}") or 1
+
+
+def _legend(**texts: str) -> Element:
+    return tag("ul.legend", *(tag(f"li.{kind}", text) for kind, text in texts.items()))
+
+
+def _prompt_map(name: str, route: Json) -> Element:
+    """Draws a prompt from left to right: its sections, how far it is stable, its breakpoints and where it broke."""
+    example = route["example"]
+    prompt = example["prompt"]
+
+    def mark(kind: str, title: str, at: int, text: str = "") -> Element:
+        share = min(at / max(prompt["end"], 1), 1)
+        return tag(f"div.{kind}", text, style=f"--at:{share:.2%}", title=f"{title} about token {at:,}")
+
+    track = tag("div.track", mark("stable", "The same as an earlier prompt up to", prompt["stable_end"]))
+    track.extend(mark("breakpoint", "A breakpoint at", at) for at in prompt["breakpoints"])
+    if prompt.get("broke_at") is not None:
+        track.set("class", "track broken")
+        track.append(mark("break", "It breaks at", prompt["broke_at"]))
+    starts = {"tools": 0, "system": prompt["tools_end"], "messages": prompt["system_end"]}
+    sections = [mark("section", "It starts at", at, part) for part, at in starts.items()]
+    title = " · ".join(filter(None, (name, example["step"], example["model"])))
+    facts = f"{prompt['end']:,} tokens, {prompt['stable_end']:,} stable · hit rate {figure(route, 'hit_rate')}"
+    return tag(
+        "figure", tag("figcaption", tag("h3", title), tag("small", facts)), track, tag("div.sections", *sections)
+    )

@@ -1,137 +1,216 @@
-"""Folds log records into the report's figures. `Summary.report` is what `--json` prints, so its keys are public."""
+"""Sums the lines of call logs, in bounded memory. `Summary.report` is what `--json` prints, so its keys are public."""
 
 import re
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from math import inf
 
-from cachewrap._cli.report.sums import UNKNOWN, Groups, Row, Timeline
-from cachewrap._stats.log import Line
-
-Data = dict[str, Any]
+from cachewrap._base.data import Json
+from cachewrap._base.stats import AMOUNTS, add_amounts
 
 LABELS = ("model", "step", "route")
+YEAR_5000 = 9.6e10
+"""A later time is not in Unix seconds."""
+MAX_GROUPS = 20_000
+MAX_BUCKETS = 160
+FIXES_SHOWN = 3
 
-# Rows rank by their first two columns.
-_SUMMED = (
-    *("cost", "input_tokens", "uncached_tokens", "read_tokens", "write_tokens", "output_tokens"),
-    *("saved", "upkeep", "could_save", "calls", "failed"),
-)
-_TALLIED = ("unpriced", "unreported")
-_LOSS = ("cost", "tokens", "calls", "unpriced")
-_EXPLAINED = ("reason", "place", "detail", "fix")
-_SEEN_AT = (*LABELS, "site")
-_MAPPED = ("prompt", "detail", "model", "step")
-_FIXES = 3
-_SAME_FIX = {"system_changed": "out_of_order", "message_changed": "out_of_order"}  # the first time, it is a change
+# These are in microseconds. Each divides the next, so that buckets merge exactly; after the last they double.
+_SPANS = (1000, 100_000, 1_000_000, 10_000_000, 60_000_000, 300_000_000, 600_000_000, 3_600_000_000)
+_WITHOUT_A_FIX = ("first_use", "provider_miss", "unknown")
+# Text that is out of order is seen as a change the first time, and both have one fix.
+_SAME_FIX = {"system_changed": "out_of_order", "message_changed": "out_of_order"}
+# For these reasons each place is a separate cause. For the rest, the place only moves with the conversation.
+_PLACED = ("tools_changed", "system_changed", "setting_changed")
+# The numbers of lines, messages and tools differ from call to call.
 _DRIFTING = re.compile(r", lines? [\d-]+|(?<!system)(?<!instruction)\[\d+\](\.\w+\[\d+\])*")
-_YEAR_5000 = 9.6e10
 
-# For these reasons each place is a separate thing to fix. For the rest, the place only moves with the conversation.
-_PLACED = {"tools_changed", "system_changed", "setting_changed"}
+
+@dataclass(slots=True)
+class Group:
+    """The sums of some calls, and the line of the one that weighs most."""
+
+    name: Hashable
+    sums: Json
+    example: Json
+    weight: tuple[float, ...]
+
+
+class Groups:
+    """Sums by name. When there are too many names, the cheapest are summed together to make room."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, Group] = {}
+        self._dropped: Json = {}
+
+    def add(self, name: Hashable, amounts: Json, line: Json, weight: tuple[float, ...] = ()) -> None:
+        if group := self._groups.get(name):
+            add_amounts(group.sums, amounts)
+            if weight >= group.weight:
+                group.example = line
+                group.weight = weight
+            return
+        if len(self._groups) >= MAX_GROUPS:
+            leading, self._dropped = self.split(MAX_GROUPS // 5)
+            self._groups = {group.name: group for group in leading}
+        self._groups[name] = Group(name, amounts.copy(), line, weight)
+
+    def split(self, count: int | None) -> tuple[list[Group], Json]:
+        """Gives the `count` costliest groups, and the sums of all the rest."""
+        ranked = sorted(self._groups.values(), key=lambda group: _rank(group.sums), reverse=True)
+        leading = ranked[:count]
+        rest = self._dropped.copy()
+        for group in ranked[len(leading) :]:
+            add_amounts(rest, group.sums)
+        return leading, rest
+
+    def table(self, count: int | None, figures: Callable[[Json], Json], about: Callable[[Group], Json]) -> Json:
+        leading, rest = self.split(count)
+        return {
+            "rows": [about(group) | figures(group.sums) for group in leading],
+            "others": figures(rest) if rest else None,
+            "exact": not self._dropped,
+        }
+
+
+def _rank(sums: Json) -> tuple[float, float]:
+    return sums.get("cost") or 0, sums.get("input_tokens") or sums.get("tokens", 0)
+
+
+class Timeline:
+    """Sums by time, in the narrowest buckets of which few enough are occupied. A small log gets one for each call."""
+
+    def __init__(self) -> None:
+        self.span = 1
+        self.buckets: dict[int, Json] = {}
+        self.first = inf
+        self.last = -inf
+
+    def add(self, seconds: float, amounts: Json) -> None:
+        self.first = min(self.first, seconds)
+        self.last = max(self.last, seconds)
+        self._add(int(seconds * 1e6), amounts)
+        while len(self.buckets) > MAX_BUCKETS:
+            self.span = next((span for span in _SPANS if span > self.span), self.span * 2)
+            narrow = self.buckets
+            self.buckets = {}
+            for start, sums in narrow.items():
+                self._add(start, sums)
+
+    def _add(self, time: int, amounts: Json) -> None:
+        add_amounts(self.buckets.setdefault(time - time % self.span, {}), amounts)
 
 
 class Summary:
     def __init__(self) -> None:
-        self.groups = {label: Groups() for label in LABELS}
-        self.causes, self.fixes = Groups(), Groups()
-        self.timeline = Timeline()
-        self.skipped = 0
+        self._models = Groups()
+        self._steps = Groups()
+        self._routes = Groups()
+        self._causes = Groups()
+        self._fixes = Groups()
+        self._timeline = Timeline()
+        self._skipped = 0
 
-    def add(self, record: Line | None) -> None:
-        if record is None:
-            self.skipped += 1
+    def add(self, line: Json | None) -> None:
+        """Counts a line of a call log, where `None` is a damaged one."""
+        if line is None:
+            self._skipped += 1
             return
-        row = _row(record)
-        for label, groups in self.groups.items():
-            groups.add(record.get(label), row)
-        if (started := record.get("started")) is not None and 0 <= started < _YEAR_5000:  # Or it is not in seconds.
-            self.timeline.add(started, row)
-        if miss := record.get("miss"):
-            self._add_miss(miss, record)
-        routes, site = self.groups["route"], record.get("site")
-        if prompt := record.get("prompt"):
-            # A route's most telling prompt is its worst break or, if it never broke, its longest.
-            broke = miss if prompt.get("broke_at") is not None else None
-            weight = (broke["tokens"] if broke else -1, prompt["end"])
-            example = (prompt, broke and broke["detail"], record.get("model"), record.get("step"))
-            routes.offer(record.get("route"), weight, (site, example))
-        elif site:
-            routes.offer(record.get("route"), (), (site, None))
+        amounts = _amounts(line)
+        self._models.add(line.get("model"), amounts, {})
+        self._steps.add(line.get("step"), amounts, {})
+        self._routes.add(line.get("route"), amounts, line, _how_telling(line))
+        if (started := line.get("started")) is not None and 0 <= started < YEAR_5000:
+            self._timeline.add(started, amounts)
+        if miss := line.get("miss"):
+            self._add_miss(miss, line)
 
-    def _add_miss(self, miss: Line, record: Line) -> None:
-        reason, cost = miss["reason"], miss.get("cost", None if miss["tokens"] else 0.0)  # No tokens lost, no dollars.
-        loss = (UNKNOWN if cost is None else cost, miss["tokens"], 1, int(cost is None))
-        cause = (reason, miss.get("place"), miss["fix"]) if reason in _PLACED else reason
-        example = (*map(miss.get, _EXPLAINED), *map(record.get, _SEEN_AT))
-        self.causes.add(cause, loss)
-        self.causes.offer(cause, loss, example)
-        has_fix = reason not in ("first_use", "provider_miss", "unknown") and miss["fix"]
-        if has_fix and (miss["tokens"] if cost is None else cost) > 0:
-            fix = (
-                record.get("site") or record.get("route"),
-                _SAME_FIX.get(reason, reason),
-                _steady(miss.get("place") or ""),
-            )
-            self.fixes.add(fix, loss)
-            self.fixes.offer(fix, (reason == "out_of_order", *loss), example)
+    def _add_miss(self, miss: Json, line: Json) -> None:
+        reason = miss["reason"]
+        place = miss.get("place") or ""
+        cost = miss.get("cost", None if miss["tokens"] else 0.0)
+        loss = {"cost": cost, "tokens": miss["tokens"], "calls": 1, "unpriced": 1 if cost is None else 0}
+        self._causes.add((reason, place, miss["fix"]) if reason in _PLACED else reason, loss, line, _rank(loss))
+        if miss["fix"] and reason not in _WITHOUT_A_FIX and (cost is None or cost > 0):
+            name = (line.get("site") or line.get("route"), _SAME_FIX.get(reason, reason), _DRIFTING.sub("", place))
+            self._fixes.add(name, loss, line, (reason == "out_of_order", *_rank(loss)))
 
-    def report(self, top: int | None) -> Data:
-        """The figures, with at most `top` rows in each table and the rest of the table summed under `others`."""
-        everything = self.groups["model"].top(0)[1] or _row({"calls": 0, "cost": 0.0, "saved": 0.0})
-        fixes = [_loss(example, row) for _, row, example in self.fixes.top(_FIXES)[0]]
-        report: Data = {"version": 1, "fixes": fixes, "total": _figures(everything), "skipped_lines": self.skipped}
-        for label, groups in self.groups.items():
-            leading, rest = groups.top(top)
-            rows = [{"name": name} | _figures(row) | _about_route(label, name, about) for name, row, about in leading]
-            report[f"{label}s"] = _table(groups, rows, rest and _figures(rest))
-        leading, rest = self.causes.top(top)
-        rows = [_loss(example, row) for _, row, example in leading]
-        return report | {
-            "causes": _table(self.causes, rows, rest and _named(_LOSS, rest)),
-            "period": [self.timeline.first, self.timeline.last] if self.timeline.sums else None,
-            "bucket_seconds": self.timeline.span / 1e6,
-            "timeline": [{"start": start / 1e6} | _figures(row) for start, row in sorted(self.timeline.sums.items())],
+    def report(self, top: int | None) -> Json:
+        """Gives the figures, with at most `top` rows in each table and the rest of it summed under `others`."""
+        _, total = self._models.split(0)
+        timeline = self._timeline
+        return {
+            "version": 1,
+            "fixes": self._fixes.table(FIXES_SHOWN, _losses, _about_miss)["rows"],
+            "total": _figures(total or _amounts({"calls": 0, "cost": 0.0, "saved": 0.0})),
+            "skipped_lines": self._skipped,
+            "models": self._models.table(top, _figures, _named),
+            "steps": self._steps.table(top, _figures, _named),
+            "routes": self._routes.table(top, _figures, _about_route),
+            "causes": self._causes.table(top, _losses, _about_miss),
+            "period": [timeline.first, timeline.last] if timeline.buckets else None,
+            "bucket_seconds": timeline.span / 1e6,
+            "timeline": [{"start": start / 1e6} | _figures(sums) for start, sums in sorted(timeline.buckets.items())],
         }
 
 
-@lru_cache(4096)
-def _steady(place: str) -> str:
-    """A place without the numbers that differ from call to call: those of lines, messages and tools."""
-    return _DRIFTING.sub("", place)
+def _amounts(line: Json) -> Json:
+    """Gives what one line adds to the sums."""
+    amounts = _pick(line, *AMOUNTS)
+    read = amounts["read_tokens"]
+    if amounts["cost"] is None:
+        amounts["unpriced"] = 1
+    # Reads by keep-alive pings help nobody, and a counter that was not reported is not a miss.
+    if read is None:
+        amounts["unreported"] = line["calls"] - (amounts["failed"] or 0)
+    elif line["calls"] and amounts["input_tokens"]:
+        amounts["asked"] = amounts["input_tokens"]
+        amounts["hit"] = read
+        if amounts["write_tokens"] is not None:
+            amounts["repaid"] = read
+    return amounts
 
 
-def _loss(example: Row, sums: Row) -> Data:
-    return _named(_EXPLAINED + _SEEN_AT + _LOSS, example + sums)
+def _how_telling(line: Json) -> tuple[float, ...]:
+    """A route's most telling call is its worst break or, if it never broke, the one with the longest prompt."""
+    if not (prompt := line.get("prompt")):
+        return (-2,) if line.get("site") else ()
+    return _break(line).get("tokens", -1), prompt["end"]
 
 
-def _about_route(label: str, name: object, about: Row | None) -> Data:
-    if label != "route":
-        return {}
-    site, example = about or (None, None)
-    return {"site": None if name is None else site} | ({"example": _named(_MAPPED, example)} if example else {})
+def _break(line: Json) -> Json:
+    """Gives the line's miss if a change in the prompt caused it, and otherwise nothing."""
+    return {} if line["prompt"].get("broke_at") is None else line.get("miss") or {}
 
 
-def _table(groups: Groups, rows: list[Data], others: object) -> Data:
-    return {"rows": rows, "others": others or None, "exact": not groups.dropped}
-
-
-def _row(record: Line) -> Row:
-    values = [UNKNOWN if value is None else value for value in map(record.get, _SUMMED)]
-    cost, prompt, _, read, written, _, _, _, _, calls, failed = values
-    # The ratios' terms. Reads by keep-alive pings help nobody, and a counter that was not reported is not a miss.
-    useful, asked = (read, prompt) if calls and read is not UNKNOWN and prompt else (0, 0)
-    repaid = 0 if written is UNKNOWN else useful
-    return (*values, int(cost is UNKNOWN), calls - failed if read is UNKNOWN else 0, useful, asked, repaid)
-
-
-def _named(names: tuple[str, ...], row: Row) -> Data:
-    return {name: None if value is UNKNOWN else value for name, value in zip(names, row, strict=True)}
-
-
-def _figures(row: Row) -> Data:
-    figures = _named(_SUMMED + _TALLIED, row[:-3])
-    useful, asked, repaid = row[-3:]
-    return figures | {
-        "hit_rate": useful / asked if asked else None,
-        "write_to_read": figures["write_tokens"] / repaid if repaid else None,
+def _figures(sums: Json) -> Json:
+    return _pick(sums, *AMOUNTS) | {
+        "unpriced": sums.get("unpriced", 0),
+        "unreported": sums.get("unreported", 0),
+        "hit_rate": sums["hit"] / sums["asked"] if sums.get("asked") else None,
+        "write_to_read": sums["write_tokens"] / sums["repaid"] if sums.get("repaid") else None,
     }
+
+
+def _losses(sums: Json) -> Json:
+    return _pick(sums, "cost", "tokens", "calls", "unpriced")
+
+
+def _named(group: Group) -> Json:
+    return {"name": group.name}
+
+
+def _about_route(group: Group) -> Json:
+    line = group.example
+    about: Json = {"name": group.name, "site": group.name and line.get("site")}
+    if line.get("prompt"):
+        about["example"] = _pick(line, "prompt", "model", "step") | _pick(_break(line), "detail")
+    return about
+
+
+def _about_miss(group: Group) -> Json:
+    return _pick(group.example["miss"], "reason", "place", "detail", "fix") | _pick(group.example, *LABELS, "site")
+
+
+def _pick(source: Json, *names: str) -> Json:
+    return {name: source.get(name) for name in names}
