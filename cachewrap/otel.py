@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from cachewrap._base.data import Json
 from cachewrap._base.stats import CacheStats
 
 try:
@@ -37,7 +38,39 @@ def hook(
     another instrumentation's model span, usage goes under `cachewrap.usage.*` instead. `standard_usage` overrides that.
     """
     tracer = trace.get_tracer("cachewrap", tracer_provider=tracer_provider)
-    count = _counter(metrics.get_meter("cachewrap", meter_provider=meter_provider))
+    meter = metrics.get_meter("cachewrap", meter_provider=meter_provider)
+    requests = meter.create_counter("cachewrap.requests", "{request}", "Calls and upkeep requests.")
+    tokens = meter.create_counter("cachewrap.input_tokens", "{token}", "Input tokens, by what the cache did.")
+    lost = meter.create_counter("cachewrap.miss.cost", "{USD}", "Paid above the read price because of misses.")
+    counters: dict[str, Any] = {
+        "cost": meter.create_counter("cachewrap.cost", "{USD}", "Cost as billed, or else at list prices."),
+        "saved": meter.create_up_down_counter("cachewrap.saved", "{USD}", "Saving against no caching."),
+        "could_save": meter.create_up_down_counter(
+            "cachewrap.could_save", "{USD}", "Further saving seen in observe mode."
+        ),
+        "held": meter.create_counter("cachewrap.held", "s", "Time spent waiting for another call's cache entry."),
+    }
+    usage = meter.create_histogram(
+        "gen_ai.client.token.usage",
+        "{token}",
+        "Number of input and output tokens used.",
+        explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
+    )
+
+    def count(stats: CacheStats, labels: Json, standard: bool) -> None:
+        reason = {"cachewrap.miss.reason": stats.miss.reason} if stats.miss else {}
+        requests.add(1, labels | reason)
+        if stats.miss and stats.miss.cost is not None:
+            lost.add(stats.miss.cost, labels | reason)
+        for name, counter in counters.items():
+            if (amount := getattr(stats, name)) is not None:
+                counter.add(amount, labels)
+        for kind in ("read", "write", "uncached"):
+            if (amount := getattr(stats, f"{kind}_tokens")) is not None:
+                tokens.add(amount, labels | {"cachewrap.cache": kind})
+        for kind in ("input", "output"):
+            if standard and (amount := getattr(stats, f"{kind}_tokens")) is not None:
+                usage.record(amount, labels | {"gen_ai.token.type": kind})
 
     def record(stats: CacheStats) -> None:
         standard = not _is_instrumented() if standard_usage is None else standard_usage
@@ -63,46 +96,8 @@ def _is_instrumented() -> bool:
     return "gen_ai.provider.name" in attributes or "gen_ai.system" in attributes
 
 
-def _counter(meter: metrics.Meter) -> Callable[[CacheStats, dict[str, Any], bool], None]:
-    requests = meter.create_counter("cachewrap.requests", "{request}", "Calls and upkeep requests.")
-    tokens = meter.create_counter("cachewrap.input_tokens", "{token}", "Input tokens, by what the cache did.")
-    cost = meter.create_counter("cachewrap.cost", "{USD}", "Cost as billed, or else at list prices.")
-    saved = meter.create_up_down_counter("cachewrap.saved", "{USD}", "Saving against no caching.")
-    could_save = meter.create_up_down_counter("cachewrap.could_save", "{USD}", "Further saving seen in observe mode.")
-    lost = meter.create_counter("cachewrap.miss.cost", "{USD}", "Paid above the read price because of misses.")
-    held = meter.create_counter("cachewrap.held", "s", "Time spent waiting for another call's cache entry.")
-    usage = meter.create_histogram(
-        "gen_ai.client.token.usage",
-        "{token}",
-        "Number of input and output tokens used.",
-        explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
-    )
-
-    def count(stats: CacheStats, labels: dict[str, Any], standard_usage: bool) -> None:
-        reason = {"cachewrap.miss.reason": stats.miss.reason} if stats.miss else {}
-        amounts: list[tuple[Callable[..., None], float | None, dict[str, Any]]] = [
-            (requests.add, 1, reason),
-            (tokens.add, stats.read_tokens, {"cachewrap.cache": "read"}),
-            (tokens.add, stats.write_tokens, {"cachewrap.cache": "write"}),
-            (tokens.add, stats.uncached_tokens, {"cachewrap.cache": "uncached"}),
-            (cost.add, stats.cost, {}),
-            (saved.add, stats.saved, {}),
-            (could_save.add, stats.could_save, {}),
-            (lost.add, stats.miss.cost if stats.miss else None, reason),
-            (held.add, stats.held, {}),
-        ]
-        if standard_usage:
-            amounts.append((usage.record, stats.input_tokens, {"gen_ai.token.type": "input"}))
-            amounts.append((usage.record, stats.output_tokens, {"gen_ai.token.type": "output"}))
-        for add, amount, extra in amounts:
-            if amount is not None:
-                add(amount, labels | extra)
-
-    return count
-
-
-def _labels(stats: CacheStats, standard_usage: bool) -> dict[str, Any]:
-    """The attributes that take few enough values for a metric."""
+def _labels(stats: CacheStats, standard_usage: bool) -> Json:
+    """Gives the attributes that take few enough values for a metric."""
     return _known(
         {
             # Backends count a span that names an operation as a model call.
@@ -115,8 +110,8 @@ def _labels(stats: CacheStats, standard_usage: bool) -> dict[str, Any]:
     )
 
 
-def _facts(stats: CacheStats, usage_prefix: str) -> dict[str, Any]:
-    facts: dict[str, Any] = {
+def _facts(stats: CacheStats, usage_prefix: str) -> Json:
+    facts: Json = {
         f"{usage_prefix}.usage.input_tokens": stats.input_tokens,
         f"{usage_prefix}.usage.output_tokens": stats.output_tokens,
         f"{usage_prefix}.usage.cache_read.input_tokens": stats.read_tokens,
@@ -129,5 +124,5 @@ def _facts(stats: CacheStats, usage_prefix: str) -> dict[str, Any]:
     return _known(facts)
 
 
-def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+def _known(attributes: Json) -> Json:
     return {name: value for name, value in attributes.items() if value is not None}

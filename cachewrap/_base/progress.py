@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 type Advance = Callable[[int], None]
 
@@ -28,8 +29,24 @@ def progress(title: str, total: int, *, note: Callable[[], str] = str, stays: bo
         bar.update(steps)
 
     Bar.set_lock(threading.RLock())
-    with Bar(desc=title, total=total, leave=stays, miniters=0, dynamic_ncols=True, bar_format=_FORMAT) as bar:
+    with Bar(
+        file=_Terminal(), desc=title, total=total, leave=stays, miniters=0, dynamic_ncols=True, bar_format=_FORMAT
+    ) as bar:
         yield advance
+
+
+class _Terminal:
+    """This is standard error, except that the work goes on if it cannot be written to."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            print(text, end="", file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        """Each write has flushed already."""
 
 
 def _is_terminal() -> bool:

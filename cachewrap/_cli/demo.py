@@ -49,13 +49,14 @@ def _demonstrate(trial: Trial, source: str, log: str | None = None) -> Iterator[
     for name, workload in (("agent loop", _agent_loop), ("fan-out", _fan_out)):
         with step(name, mode="off") as bare:  # sends each request as given, and still reads the provider's counters
             workload(trial)
-        with step(name, store=MemoryStore(), log=log) as wrapped:
+        with step(name, store=MemoryStore(), log=log, replays_thinking=False) as wrapped:
             workload(trial)
         before, after = stats(bare), stats(wrapped)
         change = f"{after.cost / before.cost - 1:+.0%}" if before.cost and after.cost else "unknown"
         yield _ROW.format(name, after.calls, *_bill(before), *_bill(after), change)
     yield f"\nBoth have a system prompt of about {SYSTEM_TOKENS:,} tokens. The agent's starts with the current time;"
     yield "the fan-out's calls start together on a cold cache. Bare calls set no cache breakpoints."
+    yield "Wrapped calls have replays_thinking=False, since neither application sends reasoning back."
 
     system = handbook(SYSTEM_TOKENS)
     with step("edited prompt", store=MemoryStore(), log=log):

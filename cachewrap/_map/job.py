@@ -135,9 +135,9 @@ class Job:
                 self.schedule.answered(turn)
             self._ended.popleft()  # only now, or an interrupt could lose it
             self._delivered += 1
-            advance(1)
             if self.on_result and isawaitable(saving := self.on_result(turn.request, result)):
                 await self.driver.result(saving)
+            advance(1)
 
     def _status(self) -> str:
         stats = self.step.cache_stats

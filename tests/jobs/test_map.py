@@ -7,6 +7,8 @@ import json
 import pickle
 import random
 import signal
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -333,4 +335,29 @@ def test_the_bar_is_drawn_only_on_a_terminal(fake, monkeypatch, is_terminal):
     total = cachewrap.stats(run(MESSAGES, fake, questions(MESSAGES)))
     expected = f"9/9 calls, 66% hit, cost ${total.cost:.4f}, saved ${total.saved:.4f}"
     assert screen.getvalue().rpartition("\r")[2].partition(", ")[2].strip() == (expected if is_terminal else "")
-    assert not [thread for thread in threading.enumerate() if "tqdm" in type(thread).__module__]
+
+
+def test_the_job_outlasts_its_terminal(fake, monkeypatch):
+    class Broken(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            raise BlockingIOError
+
+    monkeypatch.setattr("sys.stderr", Broken())
+    assert cachewrap.stats(run(MESSAGES, fake, questions(MESSAGES))).calls == 9
+
+
+def test_the_bar_leaves_no_thread_and_no_start_method_behind():
+    code = """
+import multiprocessing, sys, threading
+from cachewrap._base.progress import progress
+
+sys.stderr.isatty = lambda: True
+with progress("Calling", 1) as advance:
+    advance(1)
+assert "tqdm" in sys.modules and threading.active_count() == 1
+multiprocessing.set_start_method("spawn")
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

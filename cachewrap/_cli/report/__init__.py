@@ -1,5 +1,6 @@
 """`cachewrap report`: `summary` sums call logs, `document` puts the sums into words, and `page` adds pictures."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -26,11 +27,15 @@ def run(logs: Sequence[str], json: bool, html: str | None, top: int | None) -> i
     output = Output(json, html, top)
     summary = Summary()
     paths = dict.fromkeys(logs)  # Overlapping globs name a file twice.
-    with progress("Reading", sum(map(os.path.getsize, paths))) as advance:
-        for path in paths:
-            for line in log.read(path, advance):
-                summary.add(line)
-    output.give(summary.report)
+    gc.disable()  # Summing makes no cycles, and with very many routes the search for them would add half to its time.
+    try:
+        with progress("Reading", sum(map(os.path.getsize, paths))) as advance:
+            for path in paths:
+                for line in log.read(path, advance):
+                    summary.add(line)
+        output.give(summary.report)
+    finally:
+        gc.enable()
     return 0
 
 
@@ -51,14 +56,14 @@ class Output:
 
     def give(self, report: Callable[[int | None], Json], opening: Sequence[Element] = ()) -> None:
         """`report` gives the figures with so many rows in each table, or with all of them."""
-        shown = report(self.top or DEFAULT_ROWS)
+        rows = self.top or DEFAULT_ROWS
         if self.html:
-            Path(self.html).write_text(page(shown, opening), encoding="utf-8")
+            Path(self.html).write_text(page(report(rows), opening), encoding="utf-8")
             print(f"Wrote {printable(self.html)}", file=sys.stderr)
         if self.json:
             print(dumps(report(self.top)))
         elif not self.html:
-            _print([*opening, *document(shown)])
+            _print([*opening, *document(report(rows))])
 
 
 def _is_page_or_empty(path: Path) -> bool:

@@ -16,7 +16,7 @@ MAX_BUCKETS = 160
 FIXES_SHOWN = 3
 
 # These are in microseconds. Each divides the next, so that buckets merge exactly; after the last they double.
-_SPANS = (1000, 100_000, 1_000_000, 10_000_000, 60_000_000, 300_000_000, 600_000_000, 3_600_000_000)
+_SPANS = (1000, 100_000, 1_000_000, 10_000_000, 60_000_000, 300_000_000, 600_000_000, 3_600_000_000, 10_800_000_000)
 _WITHOUT_A_FIX = ("first_use", "provider_miss", "unknown")
 # Text that is out of order is seen as a change the first time, and both have one fix.
 _SAME_FIX = {"system_changed": "out_of_order", "message_changed": "out_of_order"}
