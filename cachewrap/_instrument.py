@@ -7,7 +7,7 @@ import sys
 from functools import partial, wraps
 from weakref import WeakValueDictionary
 
-from cachewrap._sdks.constructors import CLASSES, MODULES, calls_models
+from cachewrap._sdks import calls_models
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from typing import Any
 
     from cachewrap._call.options import Options
+
+_CLIENTS = {
+    "anthropic._base_client": ("SyncAPIClient", "AsyncAPIClient"),
+    "openai._client": ("OpenAI", "AsyncOpenAI"),
+    "google.genai.client": ("Client",),
+    "botocore.client": ("BaseClient",),
+    "litellm": (),
+}
+"""Every client passes through the `__init__` of one of these modules' classes. A module with none is itself wrapped."""
 
 
 def instrument(**options: Any) -> None:
@@ -59,7 +68,7 @@ class _Instrumentation:
 
     def start(self) -> None:
         sys.meta_path.insert(0, self)
-        for name in (*CLASSES, *MODULES):
+        for name in _CLIENTS:
             if module := sys.modules.get(name):
                 self._enter(name, module)
 
@@ -81,7 +90,7 @@ class _Instrumentation:
             unwrap(client)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if (name in CLASSES or name in MODULES) and self in sys.meta_path:
+        if name in _CLIENTS and self in sys.meta_path:
             for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                     if hasattr(spec.loader, "exec_module"):
@@ -90,9 +99,10 @@ class _Instrumentation:
         return None
 
     def _enter(self, name: str, module: ModuleType) -> None:
-        if name in MODULES:
+        if not _CLIENTS[name]:
             self._wrap(module)
-        for kind in (getattr(module, class_name, None) for class_name in CLASSES.get(name, ())):
+        for class_name in _CLIENTS[name]:
+            kind = getattr(module, class_name, None)
             if isinstance(kind, type) and kind not in self._constructors:
                 self._watch(kind)
 
@@ -104,7 +114,8 @@ class _Instrumentation:
             original(client, *args, **kwargs)
             self._wrap(client)
 
-        kind.__init__, self._constructors[kind] = construct, (original, construct)
+        kind.__init__ = construct
+        self._constructors[kind] = (original, construct)
 
     def _wrap(self, client: Any, again: bool = False) -> None:
         try:
@@ -134,7 +145,8 @@ class _Loader:
     """Stands in for a module's loader until the module runs, and then calls back."""
 
     def __init__(self, loader: Any, loaded: Callable[[ModuleType], None]) -> None:
-        self._loader, self._loaded = loader, loaded
+        self._loader = loader
+        self._loaded = loaded
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)

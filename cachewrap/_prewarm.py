@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from cachewrap._base.context import Binding
-from cachewrap._base.drivers import Driver
+from cachewrap._base.drivers import Driver, drive
 from cachewrap._base.stats import NOTHING, CacheStats
 from cachewrap._call import steps
 from cachewrap._call.steps import Step
-from cachewrap._sdks.patch import drive
+from cachewrap._sdks import is_async
 from cachewrap._stats.attach import link, stats
 from cachewrap._wrap import adapter_for
 
@@ -53,4 +53,4 @@ def prewarm(client: Any, *, keep_alive: bool = False, **request: Any) -> Any:
         link(kept, step.totals[0])
         return kept
 
-    return drive(adapter.is_async(client), work)
+    return drive(is_async(client), work)

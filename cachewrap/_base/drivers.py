@@ -39,12 +39,12 @@ class Signal:
 
 
 class Driver:
-    """For sync clients."""
+    """This drives the calls of sync clients."""
 
     can_wait = True
 
     def run(self, work: Work[Any]) -> Any:
-        """What the SDK's method should return for this work: its result, or something to await."""
+        """Returns what the SDK's method should for this work: its result, or something to await."""
         try:
             work.send(None)
         except StopIteration as end:
@@ -52,8 +52,14 @@ class Driver:
         raise AssertionError("sync work suspended")
 
     async def result(self, value: Any) -> Any:
-        """The result of one of the SDK's own methods."""
+        """Returns the result of one of the SDK's own methods."""
         return value
+
+    def tap(self, items: Any, see: Callable[[Any], object]) -> Any:
+        """Passes on the items of one of the SDK's iterators, and shows each to `see` first."""
+        for item in items:
+            see(item)
+            yield item
 
     async def let_others_run(self) -> None:
         """Threads do so anyway."""
@@ -85,13 +91,19 @@ class AsyncDriver(Driver):
     async def result(self, value: Any) -> Any:
         return await value
 
+    async def tap(self, items: Any, see: Callable[[Any], object]) -> Any:
+        async for item in items:
+            see(item)
+            yield item
+
     async def let_others_run(self) -> None:
         await asyncio.sleep(0)
 
     async def wait(self, seconds: float | None, signal: Signal | None = None) -> None:
         if not self.can_wait:
             return
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        woken = asyncio.Event()
         timer = None if seconds is None else loop.call_later(seconds, woken.set)
         try:
             with (signal or Signal()).waking(lambda: loop.call_soon_threadsafe(woken.set)):
@@ -114,3 +126,12 @@ class AsyncDriver(Driver):
 
 SYNC = Driver()
 _tasks: set[asyncio.Task[Any]] = set()  # a loop refers to its tasks only weakly
+
+
+def drive(is_async: bool, work: Callable[..., Work[Any]], /, *args: Any, **kwargs: Any) -> Any:
+    """Returns the result of `work(driver, *args, **kwargs)` or, for an async client, something to await for it."""
+
+    async def in_loop() -> Any:
+        return await work(AsyncDriver(), *args, **kwargs)  # a driver belongs to the loop that awaits it
+
+    return in_loop() if is_async else SYNC.run(work(SYNC, *args, **kwargs))

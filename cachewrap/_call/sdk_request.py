@@ -1,10 +1,11 @@
-"""What an SDK's adapter hands over for one intercepted request."""
+"""An SDK's adapter hands over each request that it intercepts in this form."""
 
 import re
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any, ClassVar
 
-from cachewrap._base.data import Json
+from cachewrap._base.data import Json, dig
 from cachewrap._base.drivers import Driver
 from cachewrap._call.outcome import Outcome
 from cachewrap._call.stored_caches import CacheApi, StoredCaches
@@ -13,8 +14,8 @@ from cachewrap._stats.collector import Record
 
 type Headers = Mapping[str, str]
 OWN_TIMEOUT = 60.0
-"""For requests of our own. Generous, since no call waits for one past its own limit, and one that is cut off is billed
-all the same."""
+"""Requests of our own get this long. It is generous, since no call waits for one past its own limit, and one that is
+cut off is billed all the same."""
 _SHARED_HEADER = re.compile(
     r"authorization|api-?key|beta|version|organization|project|workspace|user-profile|session|affinity|conv-id",
     re.IGNORECASE,
@@ -22,8 +23,19 @@ _SHARED_HEADER = re.compile(
 
 
 def shared_headers(headers: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Those of a call's own headers that decide which cache it reaches. A request of our own has no others."""
+    """Returns those of a call's headers that decide which cache it reaches. A request of our own has no others."""
     return {name: value for name, value in (headers or {}).items() if _SHARED_HEADER.search(name)}
+
+
+def lowered(headers: Mapping[str, Any]) -> Json:
+    return {name.lower(): value for name, value in headers.items()}
+
+
+def status_of(error: object) -> int:
+    """Returns the HTTP status with which a provider turned a request down, from any SDK's error, or else 0."""
+    of_botocore = dig(getattr(error, "response", None), "ResponseMetadata", "HTTPStatusCode")
+    status = getattr(error, "status_code", None) or of_botocore or getattr(error, "code", None)
+    return status if isinstance(status, int) and status >= HTTPStatus.MULTIPLE_CHOICES else 0
 
 
 class SdkRequest:
@@ -32,14 +44,14 @@ class SdkRequest:
     model: str
     provider: str
     address: str
-    """What, besides the model, decides which cache the request reaches: host, region and credential."""
+    """It digests the host, region and credential, which with the model decide what cache the request reaches."""
     url: str = ""
     driver: Driver
     http: Any = None
-    """The httpx client, if the SDK has one."""
+    """This is the httpx client, if the SDK has one."""
     stream: bool = False
     betas: str = ""
-    """The betas that the request's headers name."""
+    """These are the betas that the request's headers name."""
     timeout: float | None = None
     raw: bool = False
     """The caller may read the response's bytes, so nothing in them can be hidden."""
@@ -58,8 +70,9 @@ class SdkRequest:
         raise NotImplementedError
 
     def refusal(self, error: BaseException) -> tuple[int, str]:
-        """The status and message if the provider, or the SDK's own validation, turned the request down; else 0."""
-        raise NotImplementedError
+        """Returns the status and message if the provider or the SDK's validation turned the request down; else 0."""
+        status = status_of(error)
+        return status, str(error) if status else ""
 
     def follow(self, outcome: Outcome, result: Any) -> Any:
         """Attaches the stats to the result, and shows the outcome its counters now or as they stream in."""
@@ -69,9 +82,9 @@ class SdkRequest:
         """Lets the dialect depend on what is behind the endpoint. Unless the call `plans`, its body is not needed."""
 
     def stored_caches(self) -> tuple[StoredCaches, CacheApi] | None:
-        """Those of its client, and the means to manage them, where the provider has such a thing."""
+        """Returns its client's stored caches and the means to manage them, where the provider has such a thing."""
         return None
 
     def is_closed(self) -> bool:
-        """Whether the caller has closed the client since the request was made."""
+        """Says whether the caller has closed the client since the request was made."""
         return bool(getattr(self.http, "is_closed", False))

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Protocol, Self, overload
+
+import wrapt
 
 from cachewrap._base.context import Binding
 from cachewrap._base.stats import CacheStats
@@ -30,7 +34,9 @@ class Step:
     """One run of a `with step():` block, or a decorator that makes each run of a function one."""
 
     def __init__(self, name: str | None, own: dict[str, Any], shared: Totals | None = None) -> None:
-        self.name, self._own, self._shared = name, own, shared
+        self.name = name
+        self._own = own
+        self._shared = shared
         self._self_totals = Totals()
         self._outer: Step | None = None
         self.running = False
@@ -69,7 +75,9 @@ class Step:
     def begin(self, outer: Step | None) -> Self:
         if self.running:
             raise RuntimeError("This step is already running. Call step() again for another run.")
-        self._outer, self.running, self._resolved = outer, True, None
+        self._outer = outer
+        self.running = True
+        self._resolved = None
         self.path = "/".join(filter(None, (outer.path if outer else None, self.name))) or None
         self.overrides = outer.overrides | self._own if outer else self._own
         around = outer.totals if outer else []
@@ -119,8 +127,6 @@ def bind[**P, R](step: Step | None, function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _running_in[S: Step | None](function: Any, begin: Callable[[], S], end: Callable[[S], None]) -> Any:
-    from cachewrap._call.decorated import Decorated  # it loads wrapt, which a client alone does not need
-
     def run(wrapped: Any, instance: object, args: Any, kwargs: Any) -> Any:
         step = begin()
         try:
@@ -137,19 +143,66 @@ def _running_in[S: Step | None](function: Any, begin: Callable[[], S], end: Call
     return Decorated(function, run)
 
 
-class _TakesOptions[**P](Protocol):
+class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    """wrapt's wrappers refuse to be copied or pickled, which the functions that they stand for allow."""
+
+    # Not every wrapt looks for these on the function.
+    _self_totals = property(attrgetter("_self_parent._self_totals"))
+    cache_stats = property(attrgetter("_self_parent.cache_stats"))
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        owner = self._self_owner if self._self_instance is None else self._self_instance
+        return getattr, (owner, self.__name__)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        find, where = self.__reduce_ex__(None)
+        return find(*deepcopy(where, memo))
+
+
+class Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """A step makes a function into this proxy, which has its totals and can be copied and pickled as it could."""
+
+    __bound_function_wrapper__ = _Method
+
+    cache_stats = property(attrgetter("_self_totals.stats"))
+
+    def __reduce_ex__(self, protocol: object) -> str:
+        return str(self.__wrapped__.__qualname__)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class _Signatures[**P]:
+    """Tells type checkers that the `**options` of `wrap` and `step` are the fields of `Options`."""
+
+    def __init__(self, options: Callable[P, Options]) -> None:
+        self.wrap: Callable[[Any], _Wrap[P]]
+        self.step: Callable[[Any], _Step[P]]
+        self.wrap = self.step = lambda function: function
+
+
+class _Wrap[**P](Protocol):
+    def __call__[Client](self, client: Client, *args: P.args, **options: P.kwargs) -> Client: ...
+
+
+class _Step[**P](Protocol):
     @overload
     def __call__[Function: Callable[..., Any]](self, function: Function, /) -> Function: ...
     @overload
     def __call__(self, name: str | None = None, *args: P.args, **options: P.kwargs) -> Step: ...
 
 
-def _typed_by[**P](options: Callable[P, Options]) -> Callable[[Any], _TakesOptions[P]]:
-    """Gives a function's `**options` the names and types of the fields of `Options`."""
-    return lambda function: function
+typed_as = _Signatures(Options)
 
 
-@_typed_by(Options)
+@typed_as.step
 def step(name: Any = None, **options: Any) -> Any:
     """Marks a unit of agent work, as a decorator or a `with` block.
 

@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 from typing import Any, overload
 
 from cachewrap._base.data import Json
-from cachewrap._base.drivers import SYNC, Driver
+from cachewrap._base.drivers import SYNC, Driver, drive
 from cachewrap._base.rules import rules_for
 from cachewrap._call import steps
 from cachewrap._call.options import Options, checked
@@ -15,8 +15,7 @@ from cachewrap._core.job.prompts import UNREAD, JobPrompt, read_prompt
 from cachewrap._core.job.schedule import Schedule
 from cachewrap._core.job.tree import shared_prefixes
 from cachewrap._map.job import Job, OnResult
-from cachewrap._sdks.methods import SdkMethod, describe
-from cachewrap._sdks.patch import drive
+from cachewrap._sdks.adapter import SdkMethod, describe
 
 _NO_STREAMS = "map returns whole replies, so it takes no stream."
 

@@ -1,8 +1,14 @@
-"""Finds the stats of an object without putting anything on it, so dumps, equality and pickles stay as they were."""
+"""Finds the stats of an object without putting anything on it, so dumps, equality and pickles stay as they were.
+
+Most objects are linked to their stats by a weak reference. Two kinds cannot be: botocore's responses are plain dicts,
+and the SDKs' stream helpers build their final message out of our sight, keeping only the string that is its id. Python
+has no weak reference to a dict or a string, and a subclass of either would show in pickles and type checks. So those
+are anchored instead: we hold the object itself, and let go once nobody else does.
+"""
 
 import sys
 import weakref
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cachewrap._base.stats import CacheStats
 
@@ -21,12 +27,26 @@ class _Link(weakref.ref[Any]):
     __hash__ = object.__hash__  # not its target's, which may have none
 
 
+class _Anchor(NamedTuple):
+    value: object
+    source: Source | None
+
+    def holders(self) -> int:
+        return sys.getrefcount(self.value)
+
+
+_UNHELD = _Anchor(object(), None)
+"""Nothing else holds this value, so it shows how many references an anchor itself accounts for."""
+
+
 _linked: dict[Any, Source] = {}
 _unlink = _linked.pop
-_anchored: dict[int, tuple[object, Source]] = {}
-_sweep_at = 64
-wrapping_attributes: list[str] = []
-"""Where the SDKs' stream helpers and their events keep an object that we saw. The adapters add to it."""
+_anchored: dict[int, _Anchor] = {}
+"""Its keys are the objects' identities, which cannot be reused while we hold the objects."""
+_FEWEST_SWEPT = 64
+_sweep_at = _FEWEST_SWEPT
+_WRAPPING = ("_raw_stream", "message", "response", "chunk", "snapshot", "logging_obj", "litellm_custom_stream_wrapper")
+"""The SDKs' stream helpers and their events keep an object that we saw in one of these attributes."""
 
 
 def link(target: object, source: Source) -> None:
@@ -50,38 +70,33 @@ def link_response(response: Any, source: Source) -> None:
 
 
 def anchor(value: object, source: Source) -> None:
-    """`link` for a string or a dict, which cannot be referred to weakly: it is kept until only we hold it.
-
-    So the source must not hold the value, or neither is ever freed.
-    """
+    """Ties stats to a string or a dict. The source must not hold the value, or neither is ever freed."""
     global _sweep_at
-    _anchored[id(value)] = (value, source)
+    _anchored[id(value)] = _Anchor(value, source)
     if len(_anchored) >= _sweep_at:
         for key, entry in _anchored.copy().items():
-            if sys.getrefcount(entry[0]) <= _ONLY_OURS:
+            if entry.holders() <= _UNHELD.holders():
                 _anchored.pop(key, None)
-        _sweep_at = 2 * len(_anchored) + 64
-
-
-_probe = (object(),)
-_ONLY_OURS = sys.getrefcount(_probe[0])
+        _sweep_at = 2 * len(_anchored) + _FEWEST_SWEPT  # so that sweeping takes constant time for each anchor
 
 
 def anchor_id(model: Any, source: Source) -> bool:
-    """Ties stats to the very string object of a response's id, if it has one, once the source has seen the response.
+    """Ties stats to the string that is a response's id, and says whether it has one.
 
-    The SDKs' stream helpers rebuild their final message but keep that object, and equal ids cannot be confused.
+    The id is first replaced by an equal string of its own. JSON parsers give one object for equal strings, so two
+    responses from a host that repeats its ids would otherwise share their stats.
     """
-    holder = getattr(model, "__dict__", {})
-    if type(name := holder.get("id")) is not str or len(name) < 2:
+    held = getattr(model, "__dict__", {})
+    name = held.get("id")
+    if type(name) is not str or len(name) < 2:  # Python always shares shorter strings
         return False
-    holder["id"] = name = name[:1] + name[1:]  # an object that no parser's cache and no record shares
-    anchor(name, source)
+    held["id"] = own = "".join(list(name))
+    anchor(own, source)
     return True
 
 
 def stats(x: object) -> CacheStats:
-    """The cache stats of a response, a stream, a stream's final message or last chunk, a raw response or a step."""
+    """Returns the cache stats of a response, a stream, its final message or last chunk, a raw response or a step."""
     if isinstance(x, CacheStats):
         return source.stats if (source := linked(x)) else x
     if found := _source(x):
@@ -98,20 +113,20 @@ def _source(x: Any) -> Source | None:
     if source := linked(x):
         return source
     if isinstance(x, dict):
-        return _anchored.get(id(x.get("ResponseMetadata", x)), (None, None))[1]
+        return _anchored.get(id(x.get("ResponseMetadata", x)), _UNHELD).source
     if totals := getattr(x, "_self_totals", None):  # a step, or a function decorated as one
         return totals  # type: ignore[no-any-return]
     if (inside := getattr(x, "__wrapped__", None)) is not None:  # a tracing library's proxy
         return _source(inside)
     held = getattr(x, "__dict__", {})
     if found := _anchored.get(id(held.get("id"))):
-        return found[1]
-    inner = (held[name] for name in wrapping_attributes if name in held)
+        return found.source
+    inner = (held[name] for name in _WRAPPING if name in held)
     return next(filter(None, map(_source, inner)), None)
 
 
 def add_property(*classes: type) -> None:
-    """The one global patch: a read-only `cache_stats` on the SDKs' response classes."""
+    """Puts a read-only `cache_stats` on the SDKs' response classes."""
     for kind in classes:
         if "cache_stats" not in vars(kind):
             kind.cache_stats = property(stats)  # type: ignore[attr-defined]

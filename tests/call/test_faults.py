@@ -479,7 +479,7 @@ def break_all(monkeypatch, package):
     "package",
     [
         *("_core.prompt.prompt", "_core.layout", "_core.plan", "_core.explain", "_core.feedback"),
-        *("_stats.prices", "_store.claims", "_call.hold", "_call.keep_alive", "_sdks.httpx_responses"),
+        *("_stats.prices", "_store.claims", "_call.hold", "_call.keep_alive", "_sdks.responses"),
     ],
 )
 @pytest.mark.parametrize(("is_async", "stream"), [(False, True), (True, False)], ids=["streamed", "plain asyncio"])

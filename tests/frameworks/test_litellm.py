@@ -259,7 +259,7 @@ def test_a_marked_request_is_signed_again(fake, signatures, route, is_async, str
 
 
 def test_a_request_that_cannot_be_signed_again_is_sent_as_given(fake, signatures, monkeypatch):
-    monkeypatch.setattr("cachewrap._sdks.litellm_signing.Signature.again", lambda *_: 1 / 0)
+    monkeypatch.setattr("cachewrap._sdks.litellm.Signature.again", lambda *_: 1 / 0)
     with warns_once("took it as given"):
         ask(fake, CONVERSE)
     assert (signatures, markers(fake.requests[0])) == ([True], 0)

@@ -84,7 +84,7 @@ def test_a_number_in_an_invoke_body_keeps_its_value(fake, number):
 
 
 def test_with_the_mode_off_an_invoke_body_is_not_read(fake, monkeypatch):
-    monkeypatch.setattr("cachewrap._sdks.bedrock_operations.parsed", lambda _: 1 / 0)
+    monkeypatch.setattr("cachewrap._sdks.bedrock.parsed", lambda _: 1 / 0)
     body = json.dumps(MESSAGES.request(SYSTEM, anthropic_version="bedrock-2023-05-31"))
     reply = CONVERSE.client(fake, mode="off").invoke_model(modelId=CONVERSE.model, body=body)
     assert cachewrap.stats(reply).input_tokens == fake.requests[0].input_tokens

@@ -18,7 +18,7 @@ from helpers.sdks import SYSTEM, assert_billed, both, counts, drained, markers, 
 
 import cachewrap
 from cachewrap._core.prompt.draft import Draft
-from cachewrap._sdks import patch
+from cachewrap._sdks import adapter
 from cachewrap._sdks.anthropic import ADAPTER as ANTHROPIC
 from cachewrap._stats.collector import Record
 
@@ -116,7 +116,7 @@ def test_an_sdk_whose_seam_has_changed_is_left_working(fake, api):
 
 
 @each_sdk
-@pytest.mark.parametrize(("owner", "name"), [(patch, "Call"), (Draft, "__init__"), (Record, "see")])
+@pytest.mark.parametrize(("owner", "name"), [(adapter, "Call"), (Draft, "__init__"), (Record, "see")])
 def test_a_fault_of_ours_costs_a_warning_and_the_response_still_has_stats(fake, monkeypatch, api, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: 1 / 0)
     with pytest.warns(cachewrap.CacheWarning):
