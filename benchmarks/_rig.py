@@ -63,11 +63,11 @@ class Rehearsal(Wire):
 
     def answer(self, request: Any) -> Reply:
         from cachewrap.testing._call import Call, Cue
-        from cachewrap.testing._routes import receive
+        from cachewrap.testing._provider import receive
 
         content = request.content if isinstance(request, httpx2.Request) else request.body
-        received, route, named = receive("POST", httpx2.URL(str(request.url)).raw_path.decode(), {}, content)
-        call = Call(received, named, self.account, 0.0, [Cue((" word" * self.words, None, {}), 1)])
+        received, route, _ = receive("POST", httpx2.URL(str(request.url)).raw_path.decode(), {}, content)
+        call = Call(received, self.account, 0.0, [Cue((" word" * self.words, None, {}), 1)])
         answer = route.answer(call)
         call.commit()
         self.reply = answer.headers | {"content-type": answer.content_type}, answer.chunks

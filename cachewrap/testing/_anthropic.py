@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import replace
 from datetime import UTC, datetime
 
 from cachewrap.testing import _claude as claude
-from cachewrap.testing._call import Call, Part, Turn, calls_tool, new_id, words
-from cachewrap.testing._models import find_model
-from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
-from cachewrap.testing._wire import Answer, Json, Received, Refusal, encode, plain, sse
+from cachewrap.testing._call import Call, Part, Turn, new_id
+from cachewrap.testing._prompt import Block, Prompt, dig, json_block, parts_of, read_block, result_block
+from cachewrap.testing._wire import Answer, Json, Refusal, encode, plain, sse
 
 THREAD_IDLE_SECONDS = 300
 BATCH_MACHINE = -1
-"""Batches have a cache of their own: a plain call does not warm it."""
+"""Batches have a cache of their own, which a plain call does not warm."""
 _FIXED_IN_THREAD = (
     "cache_control",
     "model",
@@ -38,204 +37,192 @@ def error(refusal: Refusal) -> Answer:
     return plain(_error_body(refusal))
 
 
+def _error_body(refusal: Refusal) -> Json:
+    details = {"details": {"error_code": refusal.code}} if refusal.code else {}
+    kind = _ERROR_TYPES.get(refusal.status, "api_error")
+    return {"type": "error", "error": {"type": kind, "message": refusal.message, **details}}
+
+
 def messages(call: Call) -> Answer:
-    message = respond(call, call.request.body)
-    return sse(list(events(message)), named_by="type") if call.request.stream else plain(message)
+    message, events = respond(call)
+    return sse(events) if call.request.stream else plain(message)
 
 
 def count_tokens(call: Call) -> Answer:
-    return plain({"input_tokens": count(call, call.request.body)})
+    return plain({"input_tokens": count(call, call.body)})
 
 
 def count(call: Call, body: Json) -> int:
-    prompt = read(call, body)
-    claude.settle_thinking(prompt, body, call.request.headers.get("anthropic-beta", ""))
+    prompt = _read(call, body)
+    claude.settle_thinking(call, prompt, body)
     return prompt.tokens
 
 
-def respond(call: Call, body: Json, *, bedrock: bool = False, batch: bool = False) -> Json:
-    """Answer a Messages request with a whole message."""
+def respond(call: Call) -> tuple[Json, Iterator[Json]]:
+    """Answer a Messages request with a whole message, and with the events that would stream it."""
+    body = call.body
     if body["max_tokens"] == 0:
-        _check_prewarm(body, streamed_or_batched=call.request.stream or batch)
-    thread = _fingerprint(call, body) if body.get("thread") else None
-    earlier = _continued(call, body, thread)
-    prompt = read(call, body, earlier, bedrock=bedrock)
-    token = _check_repeat(call, body)
-    betas = call.request.headers.get("anthropic-beta", "")
-    signature, dropped = claude.settle_thinking(prompt, body, betas, drop=batch)
-    call.prefill(prompt, claude.plan(prompt, bedrock=bedrock))
-    parts = call.generate(body["max_tokens"], signature)
+        _check_prewarm(call)
+    thread = _thread_settings(call) if body.get("thread") else None
+    earlier = _continued(call) if dig(body, "thread", "type") == "continue" else None
+    prompt = _read(call, body, earlier)
+    stop_details = _stop_details(call)
+    parts, dropped = claude.answer(call, prompt, body, body["max_tokens"])
     message: Json = {
         "id": new_id("msg_"),
         "type": "message",
         "role": "assistant",
-        "model": call.request.model,
+        "model": call.model.id,
         "content": [_content(part) for part in parts],
-        "stop_reason": "tool_use" if calls_tool(parts) else "end_turn" if parts else "max_tokens",
+        "stop_reason": "tool_use" if call.calls_tool else "end_turn" if parts else "max_tokens",
         "stop_sequence": None,
-        **call.usage("usage", _usage(call)),
+        "stop_details": stop_details,
+        **call.usage(_usage(call)),
     }
-    if token:
-        message["stop_details"] = token
-    if body.get("diagnostics") is not None:
-        message["diagnostics"] = _diagnose(call, prompt, body["diagnostics"].get("previous_message_id"))
+    if previous_id := dig(body, "diagnostics", "previous_message_id"):
+        message["diagnostics"] = _diagnose(call, prompt, previous_id)
     if dropped:
-        message["input_transformations"] = _transformations(body, dropped)
+        message["input_transformations"] = [
+            {"type": "thinking_dropped", "reason": "prefix_binding_mismatch", "path": f"messages.{i}.content.{j}"}
+            for i, turn in enumerate(body["messages"])
+            for j, part in enumerate(parts_of(turn.get("content")))
+            if part.get("signature") in dropped
+        ]
     if earlier:
-        earlier.open = False
-    reply = [_block("assistant", part) for part in message["content"]]
-    call.account.turns[message["id"]] = Turn(prompt, reply, call.now, thread=thread)
-    return message
+        earlier.can_continue = False
+    call.remember(message["id"], prompt, _blocks("assistant", message["content"]), thread)
+    return message, _events(message, parts)
 
 
-def read(call: Call, body: Json, earlier: Turn | None = None, *, bedrock: bool = False) -> Prompt:
+# Reading the request
+
+
+def _read(call: Call, body: Json, earlier: Turn | None = None) -> Prompt:
     if not body["messages"]:
         raise Refusal("messages: at least one message is required")
-    blocks = [
-        *_tools(body.get("tools") or []),
-        *(_block("instructions", part) for part in parts_of(body.get("system"))),
-    ]
+    if call.on_bedrock and body.get("cache_control"):
+        raise Refusal("cache_control: Extra inputs are not permitted")
+    blocks = [*_tools(body), *_blocks("instructions", body.get("system"))]
     if earlier:  # Markers on the thread's tools and system prompt live on; those on its messages do not.
         history = earlier.prompt.blocks + earlier.reply
         blocks = [replace(block, marks=()) if block.section == "messages" else block for block in history]
-    blocks += [
-        _block(message["role"], part) for message in body["messages"] for part in parts_of(message.get("content"))
-    ]
-    _check_programmatic(body["messages"])
-    if marker := body.get("cache_control"):
-        if bedrock:
-            raise Refusal("cache_control: Extra inputs are not permitted")
-        blocks = claude.mark_last(blocks, _ttl(marker))
-    prompt = Prompt(find_model(call.request.model, bedrock=bedrock), blocks, claude.settings(body, blocks))
-    claude.check_markers(prompt, limit_code="thread_unsupported_request" if earlier else None)
-    claude.check_system_messages(prompt)
+    for message in body["messages"]:
+        blocks += _blocks(message["role"], message.get("content"))
+    _check_programmatic(body)
+    claude.mark_last(blocks, body.get("cache_control"))
+    prompt = claude.assemble(call, blocks, body)
     blocks.sort(key=lambda block: block.role != "tools")  # Web tools go after the others, into the system section.
     return prompt
 
 
-def marked(block: Block, item: Json) -> Block:
-    """Apply the item's `cache_control`, if it has one."""
-    return claude.mark(block, _ttl(marker)) if (marker := item.get("cache_control")) else block
-
-
-def _ttl(marker: Json) -> str | None:
-    if marker.get("type") != "ephemeral":
-        raise Refusal("cache_control.type: Input should be 'ephemeral'")
-    return marker.get("ttl")
-
-
-def _tools(tools: list[Json]) -> Iterator[Block]:
-    for tool in tools:
+def _tools(body: Json) -> Iterator[Block]:
+    for tool in body.get("tools") or []:
         if not tool.get("defer_loading"):
-            web = (tool.get("type") or "").startswith(("web_search", "web_fetch"))
-            yield marked(json_block("instructions" if web else "tools", "tool", tool), tool)
+            is_web = (tool.get("type") or "").startswith(("web_search", "web_fetch"))
+            block = json_block("instructions" if is_web else "tools", "tool", tool)
+            yield claude.mark(block, tool.get("cache_control"))
         elif tool.get("cache_control"):
-            raise Refusal(f"Tool '{tool.get('name')}' cannot have both defer_loading=true and cache_control set.")
+            raise Refusal("A tool cannot have both defer_loading=true and cache_control set.")
+
+
+def _blocks(role: str, content: object) -> list[Block]:
+    return [claude.mark(_block(role, part), part.get("cache_control")) for part in parts_of(content)]
 
 
 def _block(role: str, part: Json) -> Block:
     match part["type"]:
-        case "text":
-            block = Block(role, "text", part["text"])
         case "thinking" | "redacted_thinking":
-            block = Block(role, "thinking", part.get("thinking", ""), part.get("signature") or part.get("data", ""))
-        case "image" | "document":
-            block = media_block(role, part)
+            return Block(role, "thinking", part.get("thinking", ""), part.get("signature") or part.get("data", ""))
         case "tool_use":
-            block = json_block(role, "call", part, "caller")
+            return json_block(role, "call", part, "caller")
         case "tool_result":
-            inner = [_block(role, item) for item in parts_of(part.get("content"))]
-            block = result_block(role, canonical(part, "content"), inner)
+            return result_block(role, part, _blocks(role, part.get("content")))
         case "tool_addition" if definition := part["tool"].get("definition"):
             if part.get("cache_control") and definition.get("cache_control"):
                 raise Refusal("cache_control cannot be set on both a tool_addition block and its definition.")
-            block = marked(json_block(role, "other", definition), definition)
+            return claude.mark(json_block(role, "other", definition), definition.get("cache_control"))
         case "fallback" | "mcp_tool_listing" if part.get("cache_control"):
-            raise Refusal(f"{part['type']}.cache_control: Extra inputs are not permitted")
-        case _:
-            block = json_block(role, "other", part)
-    return marked(block, part)
+            raise Refusal("cache_control: Extra inputs are not permitted")
+    return read_block(role, part)
 
 
-def _check_prewarm(body: Json, *, streamed_or_batched: bool) -> None:
-    conflicts = {
-        "streaming or batches": streamed_or_batched,
-        "thinking.type 'enabled'": (body.get("thinking") or {}).get("type") == "enabled",
-        "output_config.format": (body.get("output_config") or {}).get("format"),
-        "a forced tool_choice": (body.get("tool_choice") or {}).get("type") in ("any", "tool"),
-    }
-    for name, present in conflicts.items():
-        if present:
-            raise Refusal(f"max_tokens: 0 cannot be used with {name}")
+def message_parts(body: Json) -> list[Json]:
+    return [part for message in body["messages"] for part in parts_of(message.get("content"))]
 
 
-def _check_programmatic(messages: list[Json]) -> None:
-    parts = [part for message in messages for part in parts_of(message.get("content"))]
-    by_code = {part.get("id") for part in parts if (part.get("caller") or {}).get("type", "direct") != "direct"}
-    if any(
-        part.get("cache_control") and (part.get("id") or part.get("tool_use_id")) in by_code - {None} for part in parts
+def _check_programmatic(body: Json) -> None:
+    parts = message_parts(body)
+    by_code = {part.get("id", "") for part in parts if dig(part, "caller", "type") not in (None, "direct")}
+    for part in parts:
+        if part.get("cache_control") and part.get("id", part.get("tool_use_id")) in by_code:
+            raise Refusal("A tool call made by code execution, and its result, cannot have cache_control.")
+
+
+def _check_prewarm(call: Call) -> None:
+    if (
+        call.request.stream
+        or call.request.api == "batches"
+        or dig(call.body, "thinking", "type") == "enabled"
+        or dig(call.body, "output_config", "format")
+        or dig(call.body, "tool_choice", "type") in ("any", "tool")
     ):
-        raise Refusal("A tool call made by code execution, and its result, cannot have cache_control.")
+        raise Refusal(
+            "max_tokens: 0 cannot be used with streaming, batches, thinking.type 'enabled', output_config.format or a "
+            "forced tool_choice"
+        )
 
 
-def _check_repeat(call: Call, body: Json) -> Json | None:
+# Requests that go on from an earlier one
+
+
+def _stop_details(call: Call) -> Json | None:
     """Check a token against the request that it was given for. Give one to each request that has opted in."""
-    resumption = body.get("resumption") or {}
+    body = call.body
+    resumption = body.get("resumption")
     credit = body.get("fallback_credit_token")
-    token = resumption.get("token") or (credit.get("token") if isinstance(credit, dict) else credit)
-    if not (token or resumption or "fallback-credit" in call.request.headers.get("anthropic-beta", "")):
+    if not (resumption or credit or "fallback-credit" in call.betas):
         return None
-    partial = bool(token) and body["messages"][-1]["role"] == "assistant"
-    blocks = read(call, body | {"messages": body["messages"][: -1 if partial else None]}).blocks
-    said = [replace(block, marks=()) for block in blocks] if resumption else blocks  # A credit needs the markers too.
-    if token in call.account.paused and call.account.paused[token] != said:
-        raise Refusal("The request differs from the one that this token was given for.")
-    call.account.paused[token := new_id("token_")] = said
-    if resumption:
-        return {"type": "max_tokens", "resumption": {"type": "available", "token": token}}
-    return {"type": "refusal", "fallback_credit_token": token}
+    token = dig(resumption, "token") or (credit.get("token") if isinstance(credit, dict) else credit)
+    if token and body["messages"][-1]["role"] == "assistant":  # The partial reply is no part of what is repeated.
+        body = body | {"messages": body["messages"][:-1]}
+    blocks = _read(call, body).blocks
+    if not resumption:  # A credit needs the same markers too.
+        return {"type": "refusal", "fallback_credit_token": call.resume(token, blocks)}
+    token = call.resume(token, [replace(block, marks=()) for block in blocks])
+    return {"type": "max_tokens", "resumption": {"type": "available", "token": token}}
 
 
-def _fingerprint(call: Call, body: Json) -> Json:
-    betas = {beta.strip() for beta in call.request.headers.get("anthropic-beta", "").split(",")}
-    return {"betas": betas, **{name: body.get(name) for name in _FIXED_IN_THREAD}}
+def _thread_settings(call: Call) -> Json:
+    betas = {beta.strip() for beta in call.betas.split(",")}
+    return {name: call.body.get(name) for name in _FIXED_IN_THREAD} | {"betas": betas}
 
 
-def _continued(call: Call, body: Json, fingerprint: Json | None) -> Turn | None:
-    """Find the turn that the request continues, if it is a thread's continuation."""
-    if not fingerprint or body["thread"]["type"] != "continue":
-        return None
-    if body.get("system") is not None or body.get("tools") is not None:
+def _continued(call: Call) -> Turn:
+    """Find the turn of a thread that the request continues."""
+    if call.body.get("system") is not None or call.body.get("tools") is not None:
         raise Refusal("`system` and `tools` cannot be sent when continuing a thread")
-    turn = call.account.turns.get(body["thread"]["previous_message_id"])
+    turn = call.account.turns.get(call.body["thread"]["previous_message_id"])
     if not turn or not turn.thread or call.now - turn.at >= THREAD_IDLE_SECONDS:
         raise Refusal("The thread does not exist or has expired", 404, "thread_not_found")
-    if not turn.open:
+    if not turn.can_continue:
         raise Refusal("That message has already been continued", code="thread_already_continued")
-    if changed := [name for name, value in fingerprint.items() if value != turn.thread[name]]:
-        raise Refusal(f"Cannot change within a thread: {', '.join(changed)}", code="thread_fingerprint_mismatch")
+    if _thread_settings(call) != turn.thread:
+        raise Refusal("The request changes a setting that its thread has fixed", code="thread_fingerprint_mismatch")
     return turn
 
 
-def _diagnose(call: Call, prompt: Prompt, previous_id: str | None) -> Json | None:
-    if previous_id is None:
-        return None
+def _diagnose(call: Call, prompt: Prompt, previous_id: str) -> Json | None:
     if "model" in call.path:  # Only Bedrock and Vertex put the model in the path.
         return {"cache_miss_reason": {"type": "unavailable"}}
-    if previous_id not in call.account.turns:
+    if not (turn := call.account.turns.get(previous_id)):
         return {"cache_miss_reason": {"type": "previous_message_not_found"}}
-    if change := prompt.change_from(call.account.turns[previous_id].prompt):
-        return {"cache_miss_reason": {"type": f"{change[0]}_changed", "cache_missed_input_tokens": change[1]}}
+    if change := prompt.change_from(turn.prompt):
+        where, lost = change
+        return {"cache_miss_reason": {"type": f"{where}_changed", "cache_missed_input_tokens": lost}}
     return None
 
 
-def _transformations(body: Json, dropped: list[Block]) -> list[Json]:
-    return [
-        {"type": "thinking_dropped", "reason": "prefix_binding_mismatch", "path": f"messages.{i}.content.{j}"}
-        for i, message in enumerate(body["messages"])
-        for j, part in enumerate(parts_of(message.get("content")))
-        if any(part.get("signature") == block.detail for block in dropped)
-    ]
+# Writing the reply
 
 
 def _usage(call: Call) -> Json:
@@ -257,82 +244,86 @@ def _content(part: Part) -> Json:
     return {"type": "text", "text": part.text}
 
 
-def events(message: Json) -> Iterator[Json]:
-    """Take a whole message apart into the events of its stream."""
-    start: Json = {**message, "content": [], "stop_reason": None}
-    end = {key: value for key, value in message.items() if key == "usage"}
-    if isinstance(usage := message.get("usage"), dict) and "cache_creation" in usage:
-        start["usage"] = {**usage, "output_tokens": 1}
-        end["usage"] = {key: value for key, value in usage.items() if key != "cache_creation"}
+def _events(message: Json, parts: list[Part]) -> Iterator[Json]:
+    start: Json = message | {"content": [], "stop_reason": None}
+    end: Json = {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None}}
+    match message:
+        case {"usage": {"cache_creation": _, **counts} as usage}:
+            start["usage"] = usage | {"output_tokens": 1}
+            end["usage"] = counts
+        case {"usage": garbled}:
+            end["usage"] = garbled
     yield {"type": "message_start", "message": start}
-    for index, block in enumerate(message["content"]):
-        empty: Json
-        if block["type"] == "thinking":
-            empty = {"thinking": "", "signature": ""}
-            deltas = [{"type": f"{key}_delta", key: block[key]} for key in empty]
-        elif block["type"] == "tool_use":
-            empty = {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": encode(block["input"]).decode()}]
-        else:
-            empty = {"text": ""}
-            deltas = [{"type": "text_delta", "text": word} for word in words(block["text"])]
-        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
-        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+    for index, part in enumerate(parts):
+        empty = _content(replace(part, text="", arguments={}))
+        deltas = [{"type": "text_delta", "text": word} for word in part.deltas]
+        if part.kind == "thinking":
+            empty["signature"] = ""
+            deltas = [
+                {"type": "thinking_delta", "thinking": part.text},
+                {"type": "signature_delta", "signature": part.id},
+            ]
+        elif part.kind == "call":
+            deltas = [{"type": "input_json_delta", "partial_json": part.text}]
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
-    yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None}, **end}
+    yield end
     yield {"type": "message_stop"}
 
 
-def batches(call: Call) -> Answer:
-    """Create a batch, which ends at once, or give its state or results.
+# Batches
 
-    Its requests run together, so they read only what an earlier batch wrote. That is the worst case of a cache that
-    Anthropic calls best effort, and the one that has been reported from the live API.
-    """
-    batch_id = call.path.get("id") or new_id("msgbatch_")
-    if "id" not in call.path:
-        items, answered = call.request.body["requests"], list[Call]()
-        call.account.batches[batch_id] = [
-            {"custom_id": item["custom_id"], "result": _batch_result(call, item["params"], answered)} for item in items
-        ]
-        for one in answered:
-            one.commit()
+
+def batches(call: Call) -> Answer:
+    """Create a batch, which ends at once, or give its state or results."""
+    batch_id = call.path.get("id") or _run_batch(call)
     if (results := call.account.batches.get(batch_id)) is None:
-        raise Refusal(f"No batch {batch_id}", 404)
+        raise Refusal("There is no such batch", 404)
     if "results" in call.path:
         return Answer([b"".join(encode(result) + b"\n" for result in results)], "application/x-jsonl")
     outcomes = [result["result"]["type"] for result in results]
     states = ("processing", "succeeded", "errored", "canceled", "expired")
-    return plain(
-        {
-            "id": batch_id,
-            "type": "message_batch",
-            "processing_status": "ended",
-            "request_counts": {state: outcomes.count(state) for state in states},
-            "results_url": f"http://{call.request.headers['host']}/v1/messages/batches/{batch_id}/results",
-            **dict.fromkeys(("created_at", "ended_at", "expires_at"), datetime.now(UTC).isoformat()),
-        }
-    )
+    now = datetime.now(UTC).isoformat()
+    batch = {
+        "id": batch_id,
+        "type": "message_batch",
+        "processing_status": "ended",
+        "request_counts": {state: outcomes.count(state) for state in states},
+        "results_url": f"http://{call.request.headers['host']}/v1/messages/batches/{batch_id}/results",
+        "created_at": now,
+        "ended_at": now,
+        "expires_at": now,
+    }
+    return plain(batch)
 
 
-def _batch_result(batch: Call, params: Json, answered: list[Call]) -> Json:
-    """Run one request of a batch, add its tokens to the batch's, and add it to `answered` unless it is refused."""
+def _run_batch(batch: Call) -> str:
+    """Answer a batch's requests, bill their sum to it, and give its id.
+
+    The requests run together, so they read only what an earlier batch wrote. That is the worst case of a cache that
+    Anthropic calls best effort, and the one that has been reported from the live API.
+    """
     total = batch.request
-    request = Received("messages", "POST", total.path, total.headers, params, params["model"], False, total.arrived)
-    call = replace(batch, request=request, machine=BATCH_MACHINE)
-    try:
-        message = respond(call, params, batch=True)
-    except Refusal as refusal:
-        return {"type": "errored", "error": _error_body(refusal)}
-    answered.append(call)
-    for name in ("input_tokens", "read_tokens", "write_tokens", "output_tokens", "bill"):
-        setattr(total, name, getattr(total, name) + getattr(request, name))
-    total.writes_by_ttl = dict(Counter(total.writes_by_ttl) + Counter(request.writes_by_ttl))
-    total.generated = True
-    return {"type": "succeeded", "message": message}
-
-
-def _error_body(refusal: Refusal) -> Json:
-    details = {"details": {"error_code": refusal.code}} if refusal.code else {}
-    kind = _ERROR_TYPES.get(refusal.status, "api_error")
-    return {"type": "error", "error": {"type": kind, "message": refusal.message, **details}}
+    calls = []
+    results = []
+    for item in batch.body["requests"]:
+        params = item["params"]
+        call = Call(replace(total, body=params, model=params["model"]), batch.account, batch.now, batch.replies)
+        call.machine = BATCH_MACHINE
+        try:
+            result = {"type": "succeeded", "message": respond(call)[0]}
+            calls.append(call)
+        except Refusal as refusal:
+            result = {"type": "errored", "error": _error_body(refusal)}
+        results.append({"custom_id": item["custom_id"], "result": result})
+    for call in calls:
+        call.commit()
+        for name in ("input_tokens", "read_tokens", "write_tokens", "output_tokens", "bill"):
+            vars(total)[name] += getattr(call.request, name)
+        total.writes_by_ttl = dict(Counter(total.writes_by_ttl) + Counter(call.request.writes_by_ttl))
+        total.generated = True
+    batch_id = new_id("msgbatch_")
+    batch.account.batches[batch_id] = results
+    return batch_id

@@ -1,15 +1,24 @@
 """Bedrock's Converse and InvokeModel."""
 
 import json
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from dataclasses import replace
 
 from cachewrap.testing import _anthropic as anthropic
 from cachewrap.testing import _claude as claude
-from cachewrap.testing._call import Call, Part, calls_tool
-from cachewrap.testing._models import Model, find_model
-from cachewrap.testing._prompt import Block, Prompt, canonical, json_block, media_block, parts_of, result_block
+from cachewrap.testing._call import Call, Part
+from cachewrap.testing._prompt import (
+    Block,
+    Model,
+    Prompt,
+    canonical,
+    dig,
+    json_block,
+    parts_of,
+    read_block,
+    result_block,
+)
 from cachewrap.testing._wire import Answer, Json, Refusal, aws_events, compact, encode, plain
 
 _ERROR_TYPES = {
@@ -28,82 +37,70 @@ def error(refusal: Refusal) -> Answer:
 
 
 def converse(call: Call) -> Answer:
-    parts = _respond(call)
-    request = call.request
-    usage = _usage(call, "Tokens") | _usage(call, "TokenCount")
-    if request.writes_by_ttl and "30m" not in request.writes_by_ttl:  # Ergo does not name its lifetime.
-        usage["cacheDetails"] = [{"ttl": ttl, "inputTokens": n} for ttl, n in request.writes_by_ttl.items()]
-    metadata = {**call.usage("usage", usage), "metrics": {"latencyMs": 0}}
-    return aws_events(list(_events(parts, metadata))) if request.stream else plain(_output(parts) | metadata)
+    reply, events = _respond(call)
+    return aws_events(events) if call.request.stream else plain(reply)
 
 
 def invoke(call: Call) -> Answer:
-    request = call.request
-    model = find_model(request.model, bedrock=True)
-    if model.family == "claude":
-        for marker in _native_markers(request.body):
-            _check_support(model, marker)
-        body = anthropic.respond(call, request.body, bedrock=True)
-        events = anthropic.events(body)
+    if call.model.family == "claude":
+        body = call.body
+        for item in [*parts_of(body.get("tools")), *parts_of(body.get("system")), *anthropic.message_parts(body)]:
+            if marker := item.get("cache_control"):
+                _check_support(call.model, marker)
+        reply, events = anthropic.respond(call)
     else:
-        parts = _respond(call)
-        metadata = call.usage("usage", _usage(call, "TokenCount"))
-        body, events = _output(parts) | metadata, _events(parts, metadata)
+        reply, events = _respond(call)
     counts = {
-        ("input", "input"): call.uncached,
-        ("output", "output"): request.output_tokens,
-        ("cache-read-input", "cacheReadInput"): request.read_tokens,
-        ("cache-write-input", "cacheWriteInput"): request.write_tokens,
+        "inputTokenCount": call.uncached,
+        "outputTokenCount": call.request.output_tokens,
+        **_cache_counts(call, "TokenCount"),
     }
     if call.garbled:  # These repeat the usage, and would give it away.
         counts = {}
-    if not request.stream:
-        return plain(body, {f"x-amzn-bedrock-{name}-token-count": str(n) for (name, _), n in counts.items()})
-    *rest, last = events
-    last["amazon-bedrock-invocationMetrics"] = {f"{name}TokenCount": n for (_, name), n in counts.items()}
-    return aws_events([{"chunk": {"bytes": b64encode(encode(event)).decode()}} for event in (*rest, last)])
+    if not call.request.stream:
+        headers = {"x-amzn-bedrock-" + re.sub("(?=[A-Z])", "-", name).lower(): str(n) for name, n in counts.items()}
+        return plain(reply, headers)
+    chunks = list(events)
+    chunks[-1]["amazon-bedrock-invocationMetrics"] = counts
+    return aws_events({"chunk": {"bytes": b64encode(encode(chunk)).decode()}} for chunk in chunks)
 
 
 def count_tokens(call: Call) -> Answer:
-    given = call.request.body["input"]
+    given = call.body["input"]
     if "converse" in given:
         return plain({"inputTokens": _read(call, given["converse"]).tokens})
     return plain({"inputTokens": anthropic.count(call, json.loads(b64decode(given["invokeModel"]["body"])))})
 
 
-def _respond(call: Call) -> list[Part]:
-    body = call.request.body
-    config = body.get("inferenceConfig", {})
-    if (cap := config.get("maxTokens", config.get("max_new_tokens"))) == 0:
+def _respond(call: Call) -> tuple[Json, Iterator[Json]]:
+    """Answer a Converse request, or Nova's own body, with a whole reply and with the events that would stream it."""
+    config = call.body.get("inferenceConfig", {})
+    cap = config.get("maxTokens", config.get("max_new_tokens"))
+    if cap == 0:
         raise Refusal("inferenceConfig.maxTokens must be at least 1")
-    prompt = _read(call, body)
-    signature, _ = claude.settle_thinking(prompt, body.get("additionalModelRequestFields", {}), "")
-    call.prefill(prompt, claude.plan(prompt, bedrock=True))
-    return call.generate(cap, signature)
+    parts, _ = claude.answer(call, _read(call, call.body), call.body.get("additionalModelRequestFields", {}), cap)
+    output = {"message": {"role": "assistant", "content": [_content(part) for part in parts]}}
+    stop = {"stopReason": "tool_use" if call.calls_tool else "end_turn"}
+    metadata = {**call.usage(_usage(call)), "metrics": {"latencyMs": 0}}
+    return {"output": output, **stop, **metadata}, _events(parts, stop, metadata)
 
 
 def _read(call: Call, body: Json) -> Prompt:
-    model, tool_config = find_model(call.request.model, bedrock=True), body.get("toolConfig", {})
     if not body.get("messages"):
         raise Refusal("A conversation must start with a user message.")
-    lists = [("tools", tool_config.get("tools", [])), ("instructions", body.get("system", []))]
-    lists += [(message["role"], message["content"]) for message in body["messages"]]
-    blocks = [block for role, items in lists for block in _blocks(model, role, items)]
-    settings = claude.settings(body.get("additionalModelRequestFields", {}), blocks)
-    settings["messages"]["outputConfig"] = body.get("outputConfig")
-    settings["system" if model.family == "nova" else "messages"]["toolChoice"] = tool_config.get(
-        "toolChoice", {"auto": {}}
-    )
-    prompt = Prompt(model, blocks, settings)
-    claude.check_markers(prompt)
-    claude.check_system_messages(prompt)
+    blocks = _blocks(call.model, "tools", dig(body, "toolConfig", "tools"))
+    blocks += _blocks(call.model, "instructions", body.get("system"))
+    for message in body["messages"]:
+        blocks += _blocks(call.model, message["role"], message["content"])
+    prompt = claude.assemble(call, blocks, body.get("additionalModelRequestFields", {}))
+    prompt.settings["messages"] += [body.get("outputConfig"), dig(body, "toolConfig", "toolChoice") or {"auto": {}}]
     return prompt
 
 
-def _blocks(model: Model, role: str, items: list[Json]) -> list[Block]:
+def _blocks(model: Model, role: str, items: list[Json] | None) -> list[Block]:
     """Read one list of items, turning each cache point into a breakpoint on the block before it."""
-    blocks: list[Block] = []
-    for item in items:
+    blocks = []
+    for item in items or []:
         if content := canonical(item, "cachePoint"):  # Nova's own body has both in one item.
             blocks.append(_block(role, content))
         if (point := item.get("cachePoint")) is None:
@@ -113,24 +110,20 @@ def _blocks(model: Model, role: str, items: list[Json]) -> list[Block]:
             raise Refusal("Malformed input request: #/toolConfig/tools: extraneous key [cachePoint] is not permitted")
         if role != "instructions" and model.family == "ergo":
             raise Refusal("This model doesn't support the cachePoint field.")
-        if point.get("type") != "default":
-            raise Refusal("cachePoint.type must be 'default'")
         if not blocks:
             raise Refusal("There is nothing available to cache. Please remove the invalid cache point and try again.")
-        media = blocks[-1].media[0] if blocks[-1].kind == "media" else {}
-        if "video" in media or media.get("document", {}).get("format", "pdf") != "pdf":
+        block = claude.mark(blocks[-1], point, "default")
+        media = block.media[0] if block.kind == "media" else {}
+        if "video" in media or dig(media, "document", "format") not in (None, "pdf"):
             # As on Bedrock, nothing in the message hints at caching.
             raise Refusal("The model returned the following errors: messages.content.type: Field required")
-        blocks[-1] = claude.mark(blocks[-1], point.get("ttl"))
         if model.family == "ergo":
-            blocks[-1] = replace(blocks[-1], marks=("30m",))
+            block.marks = ("30m",)
     return blocks
 
 
 def _block(role: str, item: Json) -> Block:
     match item:
-        case {"text": text}:
-            return Block(role, "text", text)
         case {"json": value}:
             return Block(role, "text", compact(value))
         case {"reasoningContent": reasoning}:
@@ -141,39 +134,32 @@ def _block(role: str, item: Json) -> Block:
         case {"toolUse": use}:
             return json_block(role, "call", use)
         case {"toolResult": result}:
-            if any("cachePoint" in inner for inner in result["content"]):
-                raise Refusal(
-                    "Malformed input request: toolResult.content: extraneous key [cachePoint] is not permitted"
-                )
-            return result_block(
-                role, canonical(result, "content"), [_block(role, inner) for inner in result["content"]]
-            )
-    if item.keys() & {"image", "document", "video", "audio"}:
-        return media_block(role, item)
-    return json_block(role, "other", item)
-
-
-def _native_markers(body: Json) -> list[Json]:
-    content = [part for message in body["messages"] for part in parts_of(message.get("content"))]
-    items = [*(body.get("tools") or []), *parts_of(body.get("system")), *content]
-    return [item["cache_control"] for item in items if item.get("cache_control")]
+            return result_block(role, result, [_block(role, inner) for inner in result["content"]])
+        case {"cachePoint": _}:
+            raise Refusal("Malformed input request: toolResult.content: extraneous key [cachePoint] is not permitted")
+    return read_block(role, item)
 
 
 def _check_support(model: Model, marker: Json) -> None:
     if not model.caches_on_bedrock:
         raise Refusal("You invoked an unsupported model or your request did not allow prompt caching.", 403)
-    if marker.get("ttl") and (model.family != "claude" or model.version < (4, 5)):
+    if marker.get("ttl") and not model.takes_ttl_on_bedrock:
         raise Refusal("Malformed input request: extraneous key [ttl] is not permitted")
 
 
-def _usage(call: Call, suffix: str) -> Json:
-    return {
-        "inputTokens": call.uncached,
-        "outputTokens": call.request.output_tokens,
-        "totalTokens": call.total,
-        f"cacheReadInput{suffix}": call.request.read_tokens,
-        f"cacheWriteInput{suffix}": call.request.write_tokens,
-    }
+def _cache_counts(call: Call, suffix: str) -> Json:
+    return {f"cacheReadInput{suffix}": call.request.read_tokens, f"cacheWriteInput{suffix}": call.request.write_tokens}
+
+
+def _usage(call: Call) -> Json:
+    request = call.request
+    usage = {"inputTokens": call.uncached, "outputTokens": request.output_tokens, "totalTokens": call.total}
+    cached = _cache_counts(call, "TokenCount")
+    if request.api == "converse":
+        cached |= _cache_counts(call, "Tokens")
+        if request.write_tokens and call.model.family != "ergo":  # Ergo does not name its lifetime.
+            cached["cacheDetails"] = [{"ttl": ttl, "inputTokens": n} for ttl, n in request.writes_by_ttl.items()]
+    return usage | cached
 
 
 def _content(part: Part) -> Json:
@@ -184,15 +170,7 @@ def _content(part: Part) -> Json:
     return {"text": part.text}
 
 
-def _stop(parts: list[Part]) -> Json:
-    return {"stopReason": "tool_use" if calls_tool(parts) else "end_turn"}
-
-
-def _output(parts: list[Part]) -> Json:
-    return {"output": {"message": {"role": "assistant", "content": [_content(part) for part in parts]}}, **_stop(parts)}
-
-
-def _events(parts: list[Part], metadata: Json) -> Iterator[Json]:
+def _events(parts: list[Part], stop: Json, metadata: Json) -> Iterator[Json]:
     yield {"messageStart": {"role": "assistant"}}
     for index, part in enumerate(parts):
         at = {"contentBlockIndex": index}
@@ -202,7 +180,8 @@ def _events(parts: list[Part], metadata: Json) -> Iterator[Json]:
         elif part.kind == "call":
             deltas = [{"toolUse": {"input": part.text}}]
             yield {"contentBlockStart": {**at, "start": {"toolUse": {"toolUseId": part.id, "name": part.name}}}}
-        yield from ({"contentBlockDelta": {**at, "delta": delta}} for delta in deltas)
+        for delta in deltas:
+            yield {"contentBlockDelta": {**at, "delta": delta}}
         yield {"contentBlockStop": at}
-    yield {"messageStop": _stop(parts)}
+    yield {"messageStop": stop}
     yield {"metadata": metadata}

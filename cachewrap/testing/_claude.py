@@ -1,149 +1,161 @@
 """Claude's rules, whichever API carries the prompt. Nova follows the same rules for breakpoints."""
 
-from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+import re
+from itertools import groupby, pairwise
 
-from cachewrap.testing._cache import Plan
-from cachewrap.testing._prompt import Block, Prefix, Prompt
+from cachewrap.testing._call import Call, Part, Plan
+from cachewrap.testing._prompt import Block, Prefix, Prompt, bound_prefixes, dig
 from cachewrap.testing._wire import Json, Refusal
 
 MAX_MARKERS = 4
 LOOKBACK = 20
 NOVA_CACHE_LIMIT = 20_000
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-_SIGNED = "fake"
 
 
-def settings(fields: Json, blocks: list[Block]) -> dict[str, Json]:
-    """Pick out the settings that are part of the prompt. Stating a default changes nothing."""
-    thinking, output = fields.get("thinking") or {}, fields.get("output_config") or {}
+def assemble(call: Call, blocks: list[Block], fields: Json) -> Prompt:
+    """Check the blocks, and add the settings that are part of the prompt. Stating a default changes nothing."""
+    check_markers(call, blocks)
+    roles = [role for role, _ in groupby(block.role for block in blocks)]
+    for before, after in pairwise(["", *roles]):
+        if after == "system" and not call.model.takes_system_messages:
+            raise Refusal("messages: role 'system' is not supported on this model")
+        if (after == "system" and before != "user") or (before == "system" and after != "assistant"):
+            raise Refusal("messages: a 'system' message must follow a user turn and be last or precede a reply")
     choice = fields.get("tool_choice") or {"type": "auto"}
-    media = [item for block in blocks for item in block.media]
-    return {
-        "system": {
-            "speed": fields.get("speed") or "standard",
-            "citations": any(item.get("citations", {}).get("enabled") for item in media),
-        },
-        "messages": {
-            "tool_choice": sorted(item for item in choice.items() if item[1] is not False),
-            "thinking": [thinking.get("type", "disabled"), thinking.get("budget_tokens")],
-            "effort": output.get("effort") or "high",
-            "format": output.get("format"),
-            "images": any("image" in item or item.get("type") == "image" for item in media),
-        },
+    settings = {
+        "system": fields.get("speed") or "standard",
+        "messages": [
+            sorted(item for item in choice.items() if item[1] is not False),
+            dig(fields, "thinking", "type") or "disabled",
+            dig(fields, "thinking", "budget_tokens"),
+            dig(fields, "output_config", "effort") or "high",
+            dig(fields, "output_config", "format"),
+            any("image" in item or item.get("type") == "image" for block in blocks for item in block.media),
+        ],
     }
+    return Prompt(call.model, blocks, settings)
+
+
+def answer(call: Call, prompt: Prompt, fields: Json, cap: int | None) -> tuple[list[Part], list[str]]:
+    """Bill the prompt. Give the reply, and the signatures of the thinking that was dropped."""
+    signature, dropped = settle_thinking(call, prompt, fields)
+    thinks = _thinks(call, prompt, fields)
+    call.prefill(prompt, plan(call, prompt))
+    return call.generate(cap, signature if thinks else ""), dropped
+
+
+# Breakpoints
 
 
 def markable(block: Block) -> bool:
     return block.kind != "thinking" and (block.kind != "text" or bool(block.text.strip()))
 
 
-def mark(block: Block, ttl: str | None) -> Block:
-    if ttl not in (None, "5m", "1h"):
-        raise Refusal("cache_control.ttl: Input should be '5m' or '1h'")
+def mark(block: Block, marker: Json | None, marker_type: str = "ephemeral") -> Block:
+    """Put a breakpoint on the block, if there is a marker."""
+    if marker is None:
+        return block
+    ttl = marker.get("ttl") or "5m"
+    if marker.get("type") != marker_type or ttl not in ("5m", "1h"):
+        raise Refusal(f"cache_control: type should be '{marker_type}', and ttl should be '5m' or '1h'")
     if not markable(block):
         raise Refusal(f"cache_control cannot be set for {'empty text' if block.kind == 'text' else 'thinking'} blocks")
-    return replace(block, marks=(*block.marks, ttl or "5m"))
+    block.marks += (ttl,)
+    return block
 
 
-def mark_last(blocks: list[Block], ttl: str | None) -> list[Block]:
-    """Apply a top-level breakpoint to the last block that can take one."""
-    for index, block in reversed(list(enumerate(blocks))):
-        if markable(block):
-            marked = mark(block, ttl)
-            if block.marks and block.marks[-1] != marked.marks[-1]:
-                raise Refusal("The top-level cache_control has a different ttl from the last block's cache_control.")
-            return [*blocks[:index], marked, *blocks[index + 1 :]]
-    return blocks
+def mark_last(blocks: list[Block], marker: Json | None) -> None:
+    """Put a top-level breakpoint, if there is one, on the last block that can take it."""
+    last = next(filter(markable, reversed(blocks)), None)
+    if marker and last and len(set(mark(last, marker).marks[-2:])) > 1:
+        raise Refusal("The top-level cache_control has a different ttl from the last block's cache_control.")
 
 
-def check_markers(prompt: Prompt, *, limit_code: str | None = None) -> None:
-    marks = [ttl for block in prompt.blocks for ttl in block.marks]
+def check_markers(call: Call, blocks: list[Block]) -> None:
+    marks = [ttl for block in blocks for ttl in block.marks]
     if len(marks) > MAX_MARKERS:
         message = f"A maximum of {MAX_MARKERS} blocks with cache_control may be provided. Found {len(marks)}."
-        raise Refusal(message, code=limit_code)
+        in_thread = dig(call.body, "thread", "type") == "continue"
+        raise Refusal(message, code="thread_unsupported_request" if in_thread else None)
     if ("5m", "1h") in pairwise(marks):
         raise Refusal("a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block")
 
 
-def check_system_messages(prompt: Prompt) -> None:
-    roles = [role for role, _ in groupby(block.role for block in prompt.blocks if block.section == "messages")]
-    for before, role, after in zip(["", *roles], roles, [*roles[1:], "assistant"], strict=False):
-        if role == "system" and not prompt.model.takes_system_messages:
-            raise Refusal("messages: role 'system' is not supported on this model")
-        if role == "system" and (before, after) != ("user", "assistant"):
-            raise Refusal(
-                "messages: a 'system' message must follow a user turn and be last or precede an assistant turn"
-            )
+def plan(call: Call, prompt: Prompt) -> Plan:
+    """Write at each breakpoint, and look for earlier writes a limited way back from each."""
+    lookups = []
+    writes = []
+    positions: list[list[Prefix]] = []
+    previous = ""
+    for block, prefix in zip(prompt.blocks, prompt.prefixes(), strict=True):
+        if call.model.family == "nova":
+            prefix = Prefix(min(prefix.tokens, NOVA_CACHE_LIMIT), prefix.key)
+        # A run of tool calls, or of their results, takes a single position, except on Bedrock.
+        if call.on_bedrock or block.kind != previous or block.kind not in ("call", "result"):
+            positions.append([])
+        positions[-1].append(prefix)
+        previous = block.kind
+        if block.marks and prefix.tokens >= call.model.minimum:
+            lookups += [each for position in positions[-LOOKBACK:] for each in position]
+            writes.append((prefix, block.marks[0]))
+    return Plan(lookups, writes)
 
 
-def _thinks(prompt: Prompt, fields: Json, betas: str) -> bool:
+# Thinking
+
+
+def _thinks(call: Call, prompt: Prompt, fields: Json) -> bool:
     """Check the request's thinking settings, and say whether the reply opens with a thought."""
-    model, thinking = prompt.model, fields.get("thinking") or {}
-    mode = thinking.get("type")
-    if "block_binding" in thinking and BINDING_BETA not in betas + str(fields.get("anthropic_beta")):
+    mode = dig(fields, "thinking", "type")
+    binding = dig(fields, "thinking", "block_binding")
+    if binding and BINDING_BETA not in call.betas + str(fields.get("anthropic_beta")):
         raise Refusal("thinking.block_binding: Extra inputs are not permitted")
     if mode not in ("disabled", "between_tools"):
-        return bool(mode) or model.thinks_by_default
-    if mode != model.thinking_off:
+        return bool(mode) or call.model.thinks_by_default
+    if mode != call.model.thinking_off:
         raise Refusal(f"thinking.type '{mode}' is not supported on this model")
-    if "block_binding" in thinking:
+    if binding:
         raise Refusal("thinking.block_binding cannot be used with thinking off")
-    if model.binds_thinking and (fields.get("output_config") or {}).get("effort") in ("xhigh", "max"):
-        raise Refusal(f"thinking.type '{mode}' needs an effort of 'high' or lower")
+    if call.model.binds_thinking and dig(fields, "output_config", "effort") in ("xhigh", "max"):
+        raise Refusal("Thinking can be off only at an effort of 'high' or lower")
     return mode == "between_tools" and any(block.kind == "tool" for block in prompt.blocks)
 
 
-def settle_thinking(prompt: Prompt, fields: Json, betas: str, *, drop: bool = False) -> tuple[str | None, list[Block]]:
-    """Check replayed thinking and remove what the model will not see.
+def settle_thinking(call: Call, prompt: Prompt, fields: Json) -> tuple[str, list[str]]:
+    """Remove the thinking that the model will not see. Give the reply's signature, and the signatures dropped."""
+    signature, stale = _check_signatures(prompt) if call.model.binds_thinking else ("unbound", [])
+    behavior = dig(fields, "thinking", "block_binding", "prefix_mismatch_behavior")
+    if stale and behavior != "drop_block" and call.request.api != "batches":
+        raise Refusal("Invalid `signature` in `thinking` block. The block is bound to a different conversation.")
+    kept = []
+    is_finished = False
+    for block in reversed(prompt.blocks):
+        if block.role == "user" and block.kind != "result":
+            is_finished = not call.model.keeps_thinking
+        if block.kind != "thinking" or not (is_finished or block.detail in stale):
+            kept.append(block)
+    prompt.blocks = kept[::-1]
+    return signature, stale
 
-    Gives the signature for the reply's own thinking, if it has any, and the blocks dropped as mismatched.
-    A signature names the prefix, the thought before it and how many came before it. So the oldest or the newest
-    thoughts may be left out, but none from the middle, and one that was left out must stay out.
-    Signatures that no binding model issued pass, so that tests can write histories by hand.
+
+def _check_signatures(prompt: Prompt) -> tuple[str, list[str]]:
+    """Give the reply's signature, and the signatures that do not fit where they stand.
+
+    A signature names its prefix, the thought before it and how many came before it. So the oldest or the newest
+    thoughts may be left out, but none from the middle, and one that was left out must stay out. Tools may come in any
+    order. Signatures that no binding model issued pass, so that tests can write histories by hand.
     """
-    thinks = _thinks(prompt, fields, betas)
-    binding = (fields.get("thinking") or {}).get("block_binding") or {}
-    drop = drop or binding.get("prefix_mismatch_behavior") == "drop_block"
-    tools = sorted((block for block in prompt.blocks if block.kind == "tool"), key=lambda block: block.text)
-    said = Prompt(prompt.model, tools + [block for block in prompt.blocks if block.kind not in ("tool", "thinking")])
-    keys = (prefix.key[:24] for prefix in said.prefixes())
-    key = previous = ""
+    blocks = sorted(prompt.blocks, key=lambda block: (block.kind != "tool", block.text if block.kind == "tool" else ""))
+    *thoughts, (_, reply_key) = bound_prefixes(prompt.model, blocks)
+    previous = ""
     run = 0
-    kept, dropped = [], []
-    for block in prompt.blocks:
-        if block.kind != "thinking":
-            key = next(keys)
-        elif prompt.model.binds_thinking and block.detail.startswith(f"{_SIGNED}."):
-            _, bound_to, follows, longest_run = block.detail.split(".")
-            if bound_to == key and previous in ("", follows) and run <= int(longest_run):
-                previous = bound_to
+    stale = []
+    for thought, key in thoughts:
+        if signed := re.fullmatch(r"fake\.(?P<key>\w*)\.(?P<follows>\w*)\.(?P<run>\d+)", thought.detail):
+            if signed["key"] == key and previous in ("", signed["follows"]) and run <= int(signed["run"]):
+                previous = key
                 run += 1
-            elif drop:
-                dropped.append(block)
-                continue
             else:
-                raise Refusal(
-                    "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
-                )
-        kept.append(block)
-    if not prompt.model.keeps_thinking:
-        asked = max((i for i, block in enumerate(kept) if block.role == "user" and block.kind != "result"), default=0)
-        kept = [block for i, block in enumerate(kept) if i > asked or block.kind != "thinking"]
-    prompt.blocks = kept
-    signature = f"{_SIGNED}.{key}.{previous}.{run}" if prompt.model.binds_thinking else key
-    return signature if thinks else None, dropped
-
-
-def plan(prompt: Prompt, *, bedrock: bool = False) -> Plan:
-    """Write at each breakpoint, and look for earlier writes a limited way back from each."""
-    blocks, prefixes = prompt.blocks, list(prompt.prefixes())
-    if prompt.model.family == "nova":
-        prefixes = [Prefix(key, min(tokens, NOVA_CACHE_LIMIT)) for key, tokens in prefixes]
-    runs = () if bedrock else ("call", "result")  # A run of these takes a single position.
-    positions = list(accumulate((a.kind != b.kind or a.kind not in runs for a, b in pairwise(blocks)), initial=0))
-    marked = [i for i, block in enumerate(blocks) if block.marks and prefixes[i].tokens >= prompt.model.minimum]
-    return Plan(
-        lookups=[prefixes[j] for i in marked for j in range(i + 1) if positions[i] - positions[j] < LOOKBACK],
-        writes=[(prefixes[i], blocks[i].marks[0]) for i in marked],
-    )
+                stale.append(thought.detail)
+    return f"fake.{reply_key}.{previous}.{run}", stale

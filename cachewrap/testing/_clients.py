@@ -14,31 +14,37 @@ _REGION = "us-east-1"
 
 
 def make_client(kind: ClientKind, url: str, options: dict[str, Any]) -> Any:
-    if kind not in get_args(ClientKind):
-        raise ValueError(f"Unknown kind of client {kind!r}; choose from {', '.join(get_args(ClientKind))}")
-    sdk = kind.removeprefix("async-")
-    if sdk in ("gemini", "vertex"):
-        return _google(url, options, vertex=sdk == "vertex")
-    if sdk == "bedrock":
-        return _bedrock(url, options, asynchronous=sdk != kind)
-    options = {"api_key": _KEY, "max_retries": 0, "base_url": f"{url}/v1" if sdk == "openai" else url, **options}
-    if sdk == "openai":
-        import openai
+    keyed = {"api_key": _KEY, "max_retries": 0, "base_url": url}
+    match kind:
+        case "anthropic" | "async-anthropic":
+            from anthropic import Anthropic, AsyncAnthropic
 
-        return (openai.OpenAI if sdk == kind else openai.AsyncOpenAI)(**options)
-    import anthropic
+            make: Any = Anthropic if kind == "anthropic" else AsyncAnthropic
+            return make(**keyed | options)
+        case "openai" | "async-openai":
+            from openai import AsyncOpenAI, OpenAI
 
-    return (anthropic.Anthropic if sdk == kind else anthropic.AsyncAnthropic)(**options)
+            make = OpenAI if kind == "openai" else AsyncOpenAI
+            return make(**keyed | {"base_url": f"{url}/v1"} | options)
+        case "gemini" | "vertex":
+            return _google(url, options, vertex=kind == "vertex")
+        case "bedrock" | "async-bedrock":
+            return _bedrock(url, options, asynchronous=kind != "bedrock")
+    raise ValueError(f"Unknown kind of client {kind!r}; choose from {', '.join(get_args(ClientKind))}")
 
 
 def environment(url: str) -> dict[str, str]:
-    keys = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GOOGLE_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-    urls = ("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
     return {
-        **dict.fromkeys(keys, _KEY),
-        **dict.fromkeys(urls, url),
+        "ANTHROPIC_API_KEY": _KEY,
+        "ANTHROPIC_BASE_URL": url,
+        "OPENAI_API_KEY": _KEY,
         "OPENAI_BASE_URL": f"{url}/v1",
+        "GOOGLE_API_KEY": _KEY,
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "AWS_ACCESS_KEY_ID": _KEY,
+        "AWS_SECRET_ACCESS_KEY": _KEY,
         "AWS_DEFAULT_REGION": _REGION,
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url,
     }
 
 

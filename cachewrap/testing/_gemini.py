@@ -1,16 +1,14 @@
-"""Gemini's generateContent and cachedContents, on the Developer API and on Vertex AI."""
+"""Gemini's generateContent, cachedContents and Interactions, on the Developer API and on Vertex AI."""
 
+import math
 import time
-from dataclasses import replace
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from cachewrap.testing._cache import Plan, automatic_plan
-from cachewrap.testing._call import Call, Part, StoredCache, new_id
-from cachewrap.testing._models import find_model
-from cachewrap.testing._prompt import Block, Prompt, json_block, media_block
+from cachewrap.testing._call import Call, Part, StoredCache, automatic_plan, new_id
+from cachewrap.testing._prompt import Block, Prompt, dig, json_block, parts_of, read_block
 from cachewrap.testing._wire import Answer, Json, Refusal, compact, plain, sse
 
-DEFAULT_TTL = "3600s"
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -28,141 +26,188 @@ def error(refusal: Refusal) -> Answer:
 
 
 def generate_content(call: Call) -> Answer:
-    request, body = call.request, call.request.body
+    body = call.body
+    request = call.request
     if not body.get("contents"):
         raise Refusal("contents is not specified")
-    prompt = _read(call, body)
-    if (token := body.get("continuationToken")) and call.account.paused.setdefault(
-        token, prompt.blocks
-    ) != prompt.blocks:
-        raise Refusal("The request differs from the one that this continuation token was given for.")
-    if name := body.get("cachedContent"):
-        if "/v1/models/" in request.path:
-            raise Refusal('Invalid JSON payload received. Unknown name "cachedContent": Cannot find field.')
-        if any(body.get(field) for field in ("systemInstruction", "tools", "toolConfig")):
-            raise Refusal(
-                "CachedContent can not be used with a request setting system_instruction, tools or tool_config."
-            )
-        stored = _find(call, name).prompt
-        if stored.model.id != request.model:
-            raise Refusal("Model used by GenerateContent request and CachedContent has to be the same.")
-        call.charge(replace(prompt, blocks=stored.blocks + prompt.blocks), stored.tokens, {})
+    prompt = _read(call)
+    token = call.resume(body.get("continuationToken"), prompt.blocks)
+    if body.get("cachedContent"):
+        stored = _stored_tokens(call)
+        call.charge(stored + prompt.tokens, stored, {})
     else:
-        plan = implicit_plan(prompt)
-        call.prefill(prompt, replace(plan, writes=()) if body.get("cacheControl", {}).get("mode") == "OFF" else plan)
-    parts = call.generate(body.get("generationConfig", {}).get("maxOutputTokens") or None)
-
+        _prefill(call, prompt)
+    parts = call.generate(dig(body, "generationConfig", "maxOutputTokens") or None)
     ending = {"finishReason": "STOP"}
-    if parts[0].text.endswith("...") and prompt.model.version >= (4, 0):
-        ending = {"finishReason": "CONTINUATION", "continuationToken": new_id()}
-        call.account.paused[ending["continuationToken"]] = prompt.blocks
-    head = {"responseId": new_id(), "modelVersion": request.model}
+    if call.model.pauses and parts[0].text.endswith("..."):
+        ending = {"finishReason": "CONTINUATION", "continuationToken": token}
+    response_id = new_id()
     so_far = {"promptTokenCount": request.input_tokens, "totalTokenCount": request.input_tokens}
     usage = so_far | {"candidatesTokenCount": request.output_tokens, "totalTokenCount": call.total}
     if request.read_tokens:
         usage["cachedContentTokenCount"] = request.read_tokens
 
-    def chunk(content: list[Json], usage: Json, **finish: str) -> Json:
-        candidate = {"index": 0, "content": {"role": "model", "parts": content}, **finish}
-        return {**head, "candidates": [candidate], **call.usage("usageMetadata", usage)}
+    def chunk(content: list[Json], usage: Json, finish: Json) -> Json:
+        return {
+            "responseId": response_id,
+            "modelVersion": request.model,
+            "candidates": [{"index": 0, "content": {"role": "model", "parts": content}, **finish}],
+            **call.usage(usage, "usageMetadata"),
+        }
 
     if not request.stream:
-        return plain(chunk([_content(part, part.text) for part in parts], usage, **ending))
+        return plain(chunk([_content(part, part.text) for part in parts], usage, ending))
     *rest, last = ([_content(part, delta)] for part in parts for delta in part.deltas)
-    return sse([*(chunk(content, so_far) for content in rest), chunk(last, usage, **ending)])
-
-
-def implicit_plan(prompt: Prompt) -> Plan:
-    return automatic_plan(prompt, "15m" if prompt.model.version >= (4, 0) else "5m", rounded=False)
+    return sse([chunk(content, so_far, {}) for content in rest] + [chunk(last, usage, ending)])
 
 
 def count_tokens(call: Call) -> Answer:
-    body = call.request.body
-    return plain({"totalTokens": _read(call, body.get("generateContentRequest", body)).tokens})
+    return plain({"totalTokens": _read(call).tokens})
 
 
-def caches(call: Call) -> Answer:
-    """Create, list, get, extend or delete stored caches."""
-    method, body = call.request.method, call.request.body
-    if "/v1/cachedContents" in call.request.path:
-        raise Refusal("The Gemini API has cachedContents in v1beta only.", 404)
-    if method == "POST":
-        return plain(_create(call, body).resource)
-    if "id" not in call.path:
-        return plain({"cachedContents": [stored.resource for stored in call.account.alive(call.now).values()]})
-    stored = _find(call, call.path["id"])
-    if method == "DELETE":
-        del call.account.stored[call.path["id"]]
-        return plain({})
-    if method == "PATCH":
-        _set_expiry(call, stored, body)
-    return plain(stored.resource)
+def _prefill(call: Call, prompt: Prompt) -> None:
+    plan = automatic_plan(prompt, call.model.lifetime, rounded=False)
+    if dig(call.body, "cacheControl", "mode") == "OFF":
+        plan.writes = []
+    call.prefill(prompt, plan)
 
 
-def _create(call: Call, body: Json) -> StoredCache:
-    prompt, cache_id = _read(call, body), new_id()
-    model = prompt.model
-    if model.version >= (4, 0):
-        raise Refusal(f"Model {model.id} is not supported for createCachedContent.")
-    if prompt.tokens < (minimum := 1024 if "2.5-flash" in model.id else model.minimum):
-        raise Refusal(
-            f"Cached content is too small. total_token_count={prompt.tokens}, min_total_token_count={minimum}"
-        )
-    resource = {
-        "name": f"{call.path.get('parent', '')}cachedContents/{cache_id}",
-        "model": body["model"],
-        "displayName": body.get("displayName", ""),
-        "createTime": _timestamp(0),
-        **call.usage("usageMetadata", {"totalTokenCount": prompt.tokens}),
-    }
-    stored = StoredCache(resource, body, prompt)
-    _set_expiry(call, stored, body)
-    call.account.stored[cache_id] = stored
-    call.charge(prompt, 0, {})
-    return stored
+def _tools(body: Json) -> list[Block]:
+    return [json_block("tools", "tool", tool) for tool in body.get("tools") or []]
 
 
-def _find(call: Call, name: str) -> StoredCache:
-    if stored := call.account.alive(call.now).get(name.rpartition("/")[2]):
-        return stored
-    raise Refusal("CachedContent not found (or permission denied)", 403)
-
-
-def _set_expiry(call: Call, stored: StoredCache, body: Json) -> None:
-    if "expireTime" in body:
-        seconds = datetime.fromisoformat(body["expireTime"]).timestamp() - time.time()
-    else:
-        seconds = float(body.get("ttl", DEFAULT_TTL).removesuffix("s"))
-    stored.expires = call.now + seconds
-    stored.resource |= {"updateTime": _timestamp(0), "expireTime": _timestamp(seconds)}
-
-
-def _timestamp(seconds_ahead: float) -> str:
-    return datetime.fromtimestamp(time.time() + seconds_ahead, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def _read(call: Call, body: Json) -> Prompt:
-    blocks = [json_block("tools", "tool", tool) for tool in body.get("tools", [])]
-    system = body.get("systemInstruction") or body.get("system_instruction", {})  # the API takes either name
-    blocks += [_block("instructions", part) for part in system.get("parts", [])]
+def _read(call: Call) -> Prompt:
+    body = call.body
+    system = body.get("systemInstruction") or body.get("system_instruction", {})  # The API takes either name.
+    blocks = _tools(body) + [_block("instructions", part) for part in system.get("parts", [])]
     for content in body.get("contents", []):
         blocks += [_block(content.get("role", "user"), part) for part in content.get("parts", [])]
-    settings = {"tools": body.get("toolConfig"), "effort": body.get("generationConfig", {}).get("thinkingConfig")}
-    return Prompt(find_model(call.request.model), blocks, {"tools": settings})
+    settings = [body.get("toolConfig"), dig(body, "generationConfig", "thinkingConfig")]
+    return Prompt(call.model, blocks, {"tools": settings})
 
 
 def _block(role: str, part: Json) -> Block:
     match part:
-        case {"text": text}:
-            return Block(role, "text", text)
         case {"functionCall": function_call}:
             return json_block(role, "call", function_call)
         case {"functionResponse": result}:
             return Block(role, "result", compact(result.get("response")), result.get("name"))
-        case {"inlineData": _} | {"fileData": _}:
-            return media_block(role, part)
-    return json_block(role, "other", part)
+    return read_block(role, part)
 
 
 def _content(part: Part, text: str) -> Json:
     return {"functionCall": {"name": part.name, "args": part.arguments}} if part.kind == "call" else {"text": text}
+
+
+# Stored caches
+
+
+def caches(call: Call) -> Answer:
+    """Create, get, extend or delete a stored cache."""
+    if "/v1/cachedContents" in call.request.path:
+        raise Refusal("The Gemini API has cachedContents in v1beta only.", 404)
+    method = call.request.method
+    stored = _create(call) if method == "POST" else _find(call, call.path["id"])
+    if method == "DELETE":
+        stored.expires = -math.inf
+        return plain({})
+    if method != "GET":
+        seconds = float(call.body.get("ttl", "3600s").removesuffix("s"))
+        if "expireTime" in call.body:
+            seconds = datetime.fromisoformat(call.body["expireTime"]).timestamp() - time.time()
+        stored.expires = call.now + seconds
+        stored.resource["expireTime"] = datetime.fromtimestamp(time.time() + seconds, UTC).isoformat()
+    return plain(stored.resource)
+
+
+def _create(call: Call) -> StoredCache:
+    prompt = _read(call)
+    minimum = call.model.stored_minimum
+    if not minimum:
+        raise Refusal("This model is not supported for createCachedContent.")
+    if prompt.tokens < minimum:
+        counts = f"total_token_count={prompt.tokens}, min_total_token_count={minimum}"
+        raise Refusal(f"Cached content is too small. {counts}")
+    cache_id = new_id()
+    resource = {
+        "name": f"{call.path.get('parent', '')}cachedContents/{cache_id}",
+        "model": call.body["model"],
+        **call.usage({"totalTokenCount": prompt.tokens}, "usageMetadata"),
+    }
+    call.charge(prompt.tokens, 0, {})
+    return call.account.stored.setdefault(cache_id, StoredCache(resource, call.body, prompt))
+
+
+def _find(call: Call, name: str) -> StoredCache:
+    stored = call.account.stored.get(name.rpartition("/")[2])
+    if not stored or stored.expires <= call.now:
+        raise Refusal("CachedContent not found (or permission denied)", 403)
+    return stored
+
+
+def _stored_tokens(call: Call) -> int:
+    """Check that the request may use the stored cache that it names, and count that cache's tokens."""
+    if "/v1/models/" in call.request.path:
+        raise Refusal('Invalid JSON payload received. Unknown name "cachedContent": Cannot find field.')
+    if any(map(call.body.get, ("systemInstruction", "tools", "toolConfig"))):
+        raise Refusal("CachedContent can not be used with a request setting system_instruction, tools or tool_config.")
+    stored = _find(call, call.body["cachedContent"]).prompt
+    if stored.model != call.model:
+        raise Refusal("Model used by GenerateContent request and CachedContent has to be the same.")
+    return stored.tokens
+
+
+# Interactions
+
+
+def interactions(call: Call) -> Answer:
+    body = call.body
+    request = call.request
+    if body.get("cached_content"):
+        raise Refusal("cached_content is not supported by the Interactions API.")
+    blocks = _tools(body) + _step_blocks("instructions", body.get("system_instruction"))
+    blocks += call.history("previous_interaction_id", 404) + _step_blocks("user", body["input"])
+    prompt = Prompt(call.model, blocks, {"tools": dig(body, "generation_config", "thinking_level")})
+    _prefill(call, prompt)
+    parts = call.generate(dig(body, "generation_config", "max_output_tokens") or None)
+    usage = {
+        "total_input_tokens": request.input_tokens,
+        "total_cached_tokens": request.read_tokens,
+        "total_output_tokens": request.output_tokens,
+        "total_tokens": call.total,
+    }
+    started = {"id": new_id("v1_"), "object": "interaction", "model": request.model, "status": "in_progress"}
+    ended = {**started, "status": "requires_action" if call.calls_tool else "completed", **call.usage(usage)}
+    steps = [_step(part) for part in parts]
+    call.remember(started["id"], prompt, _step_blocks("user", steps))
+    return sse(_events(started, parts, ended), done=True) if request.stream else plain({**ended, "steps": steps})
+
+
+def _step_blocks(role: str, given: object) -> list[Block]:
+    """Read a string, or any mix of steps and content."""
+    blocks = []
+    for item in [given] if isinstance(given, dict) else parts_of(given):
+        if "content" in item:  # A step's type opens with its speaker, as `user_input` and `model_output` do.
+            blocks += _step_blocks(item.get("role") or item["type"].partition("_")[0], item["content"])
+        else:
+            blocks.append(read_block(role, item))
+    return blocks
+
+
+def _step(part: Part) -> Json:
+    if part.kind == "call":
+        return {"type": "function_call", "id": part.id, "name": part.name, "arguments": part.arguments}
+    return {"type": "model_output", "content": parts_of(part.text)}
+
+
+def _events(started: Json, parts: list[Part], ended: Json) -> Iterator[Json]:
+    yield {"event_type": "interaction.created", "interaction": started}
+    for index, part in enumerate(parts):
+        is_call = part.kind == "call"
+        empty: Json = {"arguments": {}} if is_call else {"content": []}
+        yield {"event_type": "step.start", "index": index, "step": _step(part) | empty}
+        for text in part.deltas:
+            delta = {"type": "arguments_delta", "arguments": text} if is_call else {"type": "text", "text": text}
+            yield {"event_type": "step.delta", "index": index, "delta": delta}
+        yield {"event_type": "step.stop", "index": index}
+    yield {"event_type": "interaction.completed", "interaction": ended}

@@ -1,33 +1,84 @@
-"""A prompt in no API's terms: a list of blocks, and the prefixes by which a cache knows them."""
+"""A request in no API's terms: a model, a list of blocks, and the prefixes by which a cache knows them."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import read_text
+from typing import Any, NamedTuple
 
-from cachewrap.testing._models import Model
 from cachewrap.testing._wire import Json, compact
 
 CHARS_PER_TOKEN = 4
 MEDIA_TOKENS = 1000
 SECTIONS = ("tools", "system", "messages")
 
-Kind = Literal["text", "media", "tool", "call", "result", "thinking", "other"]
+_KNOWN = tomllib.loads(read_text("cachewrap.testing", "models.toml", encoding="utf-8"))
+_MEDIA = re.compile(r"(input_)?(image|audio|video|file)|document|image_url|inlineData|fileData")
 
 
-@dataclass(frozen=True)
+@dataclass
+class Model:
+    """The facts that `models.toml` has on one model."""
+
+    id: str
+    family: str = ""
+    minimum: int = 128
+    """A prefix of fewer tokens is not cached."""
+    read_price: float = 0.1
+    lifetime: str = "5m"
+    """An entry that the provider writes by itself lasts this long."""
+    takes_cache_control: bool = False
+    """Chat Completions takes Claude's breakpoints for this model."""
+    caches_on_bedrock: bool = False
+    takes_ttl_on_bedrock: bool = False
+    takes_system_messages: bool = False
+    thinks_by_default: bool = False
+    thinking_off: str = "disabled"
+    """This `thinking.type` turns Claude's thinking off. It is empty if the model always thinks."""
+    keeps_thinking: bool = False
+    """Thinking from finished turns stays in the prompt."""
+    binds_thinking: bool = False
+    """Claude refuses thinking whose prefix was edited."""
+    binds_reasoning: bool = False
+    """GPT always reasons, drops reasoning whose prefix was edited, and puts `instructions` after the input."""
+    takes_breakpoints: bool = False
+    retentions: Sequence[str] = ("in_memory", "24h")
+    """GPT before 5.6 takes these for `prompt_cache_retention`. The first is the default."""
+    stored_minimum: int = 0
+    """Gemini's smallest stored cache has this many tokens. It is 0 if the model has no stored caches."""
+    pauses: bool = False
+    """Gemini may pause a long reply with a continuation token."""
+
+
+def find_model(model_id: str) -> Model:
+    """Recognise a model under any host's spelling of its id."""
+    aliases = (name for pattern, name in _KNOWN["aliases"].items() if re.search(pattern, model_id))
+    name = next(aliases, model_id.lower())
+    found = re.search(r"-(\d)(?!\d)(?:[-.](\d\d?)(?!\d))?[^/]*$", name)
+    version = [int(number) for number in found.groups("0")] if found else []
+    facts: Json = {}
+    for row in _KNOWN["models"]:
+        if re.search(row["id"], name) and version >= row.get("since", []):
+            facts |= row["facts"]
+    return Model(model_id, **facts)
+
+
+@dataclass
 class Block:
     role: str
-    """`tools` or `instructions` ahead of the messages; after that, the message's own role."""
-    kind: Kind
+    """It is `tools` or `instructions` ahead of the messages, and after that the message's own role."""
+    kind: str
+    """It is one of text, media, tool, call, result, thinking and other."""
     text: str = ""
-    """What is counted."""
+    """This text is counted as tokens."""
     detail: Any = None
-    """Whatever else tells this block from another."""
-    media: tuple[Json, ...] = ()
-    """The images and files in the block."""
+    """This holds whatever else tells the block from another, such as a thought's signature."""
+    media: Sequence[Json] = ()
     marks: tuple[str, ...] = ()
-    """The lifetime of each breakpoint on the block. Never part of its identity."""
+    """Each breakpoint on the block has its lifetime here. They are never part of its identity."""
     ends_message: bool = False
 
     @property
@@ -40,16 +91,16 @@ class Block:
 
 
 class Prefix(NamedTuple):
-    key: str
     tokens: int
+    key: str
 
 
 @dataclass
 class Prompt:
     model: Model
     blocks: list[Block]
-    settings: dict[str, Json] = field(default_factory=dict)
-    """Request settings, under the first section that a change in them invalidates."""
+    settings: Json
+    """Each request setting is under the first section that a change in it invalidates."""
 
     @property
     def tokens(self) -> int:
@@ -57,64 +108,92 @@ class Prompt:
 
     def prefixes(self, step: int = 0) -> Iterator[Prefix]:
         """Yield the prefix that ends with each block and, given a `step`, those at its multiples inside a text."""
-        digest, tokens = hashlib.sha256(), 0
+        digest = hashlib.sha256()
+        tokens = 0
         for block in self.blocks:
             in_force = SECTIONS[: SECTIONS.index(block.section) + 1]
             settings = [self.settings.get(section) for section in in_force]
-            head = [settings, block.role, block.kind, block.detail, block.media]
-            digest.update(b"\0" + _bytes(compact(head)))
+            digest.update(ascii([settings, block.role, block.kind, block.detail, block.media]).encode())
+            text = block.text.encode("utf-32-le", "surrogatepass")  # Each character takes four bytes.
             start = 0
             for inside in range(step - tokens % step, count(block.text), step) if step else ():
-                digest.update(_bytes(block.text[start : inside * CHARS_PER_TOKEN]))
-                start = inside * CHARS_PER_TOKEN
-                yield Prefix(digest.hexdigest(), tokens + inside)
-            digest.update(_bytes(block.text[start:]))
+                end = inside * CHARS_PER_TOKEN * 4
+                digest.update(text[start:end])
+                start = end
+                yield Prefix(tokens + inside, digest.hexdigest())
+            digest.update(text[start:])
             tokens += block.tokens
-            yield Prefix(digest.hexdigest(), tokens)
+            yield Prefix(tokens, digest.hexdigest())
 
     def change_from(self, earlier: Prompt) -> tuple[str, int] | None:
-        """Name what first differs (the model or a section) and count the tokens lost; None if nothing was."""
+        """Name what first differs, the model or a section, and count the tokens lost. Give None if nothing does."""
         if self.model.id != earlier.model.id:
             return "model", earlier.tokens
+        lost = earlier.tokens
         pairs = zip(self.blocks, earlier.blocks, self.prefixes(), earlier.prefixes(), strict=False)
         for new, old, new_prefix, old_prefix in pairs:
             if new_prefix != old_prefix:
-                return min(
-                    new.section, old.section, key=SECTIONS.index
-                ), earlier.tokens - old_prefix.tokens + old.tokens
+                return min(new.section, old.section, key=SECTIONS.index), lost
+            lost -= old.tokens
         return None
 
 
+def bound_prefixes(model: Model, blocks: list[Block]) -> list[tuple[Block, str]]:
+    """Pair each thought with a key for all that was said before it. The last pair stands for the reply's thought."""
+    keys = Prompt(model, [block for block in blocks if block.kind != "thinking"], {}).prefixes()
+    key = ""
+    thoughts = []
+    for block in [*blocks, Block("assistant", "thinking")]:
+        if block.kind == "thinking":
+            thoughts.append((block, key))
+        else:
+            key = next(keys).key[:24]
+    return thoughts
+
+
 def count(text: str) -> int:
-    return -(-len(text) // CHARS_PER_TOKEN)
+    return math.ceil(len(text) / CHARS_PER_TOKEN)
 
 
 def canonical(item: Json, *ignored: str) -> Json:
     """Drop breakpoints, empty fields and field order. Deeper key order stays: models see it in schemas and calls."""
-    ignored = ("cache_control", "prompt_cache_breakpoint", *ignored)
+    ignored += ("cache_control", "prompt_cache_breakpoint")
     return {key: value for key, value in sorted(item.items()) if key not in ignored and value not in (None, [])}
 
 
-def json_block(role: str, kind: Kind, item: Json, *ignored: str) -> Block:
+def json_block(role: str, kind: str, item: Json, *ignored: str) -> Block:
     return Block(role, kind, compact(canonical(item, *ignored)))
 
 
-def media_block(role: str, item: Json) -> Block:
-    return Block(role, "media", media=(canonical(item),))
+def read_block(role: str, part: Json) -> Block:
+    """Read text or media as any API spells them, and anything else as its JSON."""
+    if "text" in part:
+        return Block(role, "text", part["text"])
+    names = [part["type"]] if "type" in part else part  # Converse and Gemini give the type as a key.
+    if any(map(_MEDIA.fullmatch, names)):
+        return Block(role, "media", media=[canonical(part)])
+    return json_block(role, "other", part)
 
 
-def result_block(role: str, fields: Json, inner: list[Block]) -> Block:
+def result_block(role: str, result: Json, inner: list[Block]) -> Block:
     """Make one block of a tool result and the parts inside it."""
-    detail = [fields, [len(block.text) for block in inner]]
-    media = tuple(item for block in inner for item in block.media)
-    marks = tuple(ttl for block in inner for ttl in block.marks)
-    return Block(role, "result", "".join(block.text for block in inner), detail, media, marks)
+    return Block(
+        role,
+        "result",
+        text="".join(block.text for block in inner),
+        detail=[canonical(result, "content"), [len(block.text) for block in inner]],
+        media=[item for block in inner for item in block.media],
+        marks=tuple(ttl for block in inner for ttl in block.marks),
+    )
 
 
-def parts_of(content: str | list[Json] | None, text_type: str = "text") -> list[Json]:
+def parts_of(content: Any) -> list[Json]:
     """Treat string content as the single text part that it stands for."""
-    return [{"type": text_type, "text": content}] if isinstance(content, str) else content or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def dig(item: Any, *path: str) -> Any:
+    """Follow a path of fields, and give None if one is absent or null."""
+    for name in path:
+        item = (item or {}).get(name)
+    return item

@@ -1,17 +1,19 @@
-"""The fake provider: its controls, and the timing of each answer."""
+"""The fake provider: its controls, the API that each path leads to, and the timing of each answer."""
 
+import json
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
 
 from cachewrap._base.rules import stand_ins
+from cachewrap.testing import _anthropic, _bedrock, _gemini, _openai
 from cachewrap.testing._call import Account, Call, Cue, When, take
 from cachewrap.testing._clients import ClientKind, environment, make_client
-from cachewrap.testing._routes import Route, credential, receive
-from cachewrap.testing._server import Connection, Server
-from cachewrap.testing._wire import Answer, Json, Received, Refusal
+from cachewrap.testing._wire import Answer, Connection, Json, Received, Refusal, Server
 
 
 class FakeProvider:
@@ -58,11 +60,11 @@ class FakeProvider:
         self._server: Server | None = None
         self._lock = threading.RLock()
         self._accounts: defaultdict[str, Account] = defaultdict(Account)
-        self._failures: list[Cue[tuple[str, int]]] = []
-        self._hangs: list[Cue[float]] = []
-        self._cuts: list[Cue[int]] = []
-        self._garbles: list[Cue[object]] = []
-        self._replies: list[Cue[tuple[str | None, str | None, Json]]] = []
+        self._failures: list[Cue] = []
+        self._hangs: list[Cue] = []
+        self._cuts: list[Cue] = []
+        self._garbles: list[Cue] = []
+        self._replies: list[Cue] = []
 
     def start(self) -> Self:
         """Start listening, unless already started."""
@@ -86,7 +88,7 @@ class FakeProvider:
     @property
     def url(self) -> str:
         """The base URL for any client. A path may be added to it."""
-        return "http://{}:{}".format(*self._running.address)
+        return "http://{}:{}".format(*self._running.server_address)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -97,8 +99,12 @@ class FakeProvider:
     def stored_caches(self) -> dict[str, Json]:
         """Gemini's `cachedContents` now alive, by name: the fields each was created with and those reported for it."""
         with self._lock:
-            alive = [stored for account in self._accounts.values() for stored in account.alive(self._now()).values()]
-            return {stored.resource["name"]: stored.body | stored.resource for stored in alive}
+            return {
+                stored.resource["name"]: stored.body | stored.resource
+                for account in self._accounts.values()
+                for stored in account.stored.values()
+                if self._now() < stored.expires
+            }
 
     def client(self, kind: ClientKind, **kwargs: Any) -> Any:
         """Make a real SDK client for this server, with dummy credentials and no retries unless `kwargs` differ.
@@ -153,51 +159,130 @@ class FakeProvider:
     def _serve(self, connection: Connection) -> None:
         headers = {name.lower(): value for name, value in connection.headers.items()}
         with self._lock:
-            request, route, named = receive(connection.command, connection.path, headers, connection.content)
+            request, route, path = receive(connection.command, connection.path, headers, connection.content)
             self.requests.append(request)
-            hang, failure = take(self._hangs, request.body), take(self._failures, request.body)
-        self._running.wait(hang.value if hang else 0)
+            hang = take(self._hangs, request.body)
+            failure = take(self._failures, request.body)
+        if hang:
+            self._running.wait(hang.value)
         with self._lock:
-            account = self._accounts[credential(headers)]
-            call = Call(request, named, account, self._now(), self._replies, self.overflow_after)
+            call = Call(request, self._accounts[_credential(headers)], self._now(), self._replies)
+            call.path = path
+            call.overflow_after = self.overflow_after
             cut = None
             try:
                 if failure:
                     raise Refusal(*failure.value)
-                cut, call.garbled = take(self._cuts, request.body), take(self._garbles, request.body)
-                request.status, answer = 200, _answer(route, call)
+                cut = take(self._cuts, request.body)
+                call.garbled = take(self._garbles, request.body)
+                answer = _answer(route, call)
+                request.status = 200
             except Refusal as refusal:
-                request.status, answer = refusal.status, route.error(refusal)
-        (self._stream if answer.streamed else self._send)(connection, call, answer, cut)
+                answer = route.error(refusal)
+                request.status = refusal.status
         if cut:
             connection.close_connection = True
+        if answer.streamed:
+            self._stream(connection, call, answer, cut)
+        else:
+            self._send(connection, call, answer, cut)
 
     def _prefill(self, call: Call) -> float:
-        """Wait for the first token and make the call's writes readable. Gives the time left to generate."""
-        self._running.wait(self.first_token_delay if call.prefills else 0)
+        """Wait for the first token and make the call's writes readable. Give the time left to generate."""
+        if call.prefills:
+            self._running.wait(self.first_token_delay)
         with self._lock:
             call.commit()
         return self.generation_time if call.generates else 0
 
-    def _send(self, connection: Connection, call: Call, answer: Answer, cut: Cue[int] | None) -> None:
+    def _send(self, connection: Connection, call: Call, answer: Answer, cut: Cue | None) -> None:
         self._running.wait(self._prefill(call))
         connection.begin(call.request.status, answer)
         (body,) = answer.chunks
         connection.send(body[: len(body) // 2] if cut else body)
 
-    def _stream(self, connection: Connection, call: Call, answer: Answer, cut: Cue[int] | None) -> None:
+    def _stream(self, connection: Connection, call: Call, answer: Answer, cut: Cue | None) -> None:
         chunks = answer.chunks[: cut.value if cut else None]
-        connection.begin(call.request.status, answer)
+        connection.begin(200, answer)
         for chunk in chunks[: answer.early]:
             connection.send_chunk(chunk)
-        duration, start = self._prefill(call), time.perf_counter()
-        gaps = len(answer.chunks) - answer.early - 1
+        duration = self._prefill(call)
+        start = time.perf_counter()
+        gaps = max(len(answer.chunks) - answer.early - 1, 1)
         for index, chunk in enumerate(chunks[answer.early :]):
-            self._running.wait(start + duration * (index / gaps if gaps else 0) - time.perf_counter())
+            self._running.wait(start + duration * index / gaps - time.perf_counter())
             connection.send_chunk(chunk)
         if not cut:
             self._running.wait(start + duration - time.perf_counter())  # A one-event stream lasts as long as any.
             connection.send_chunk(b"")
+
+
+class Route(NamedTuple):
+    pattern: str
+    """It matches the end of the path, so that any base URL works."""
+    api: str
+    answer: Callable[[Call], Answer]
+    error: Callable[[Refusal], Answer] = _openai.error
+
+
+def _unknown(call: Call) -> Answer:
+    raise Refusal("The fake provider does not serve this path", 404)
+
+
+_BEDROCK = r"/model/(?P<model>.+)/"
+_GOOGLE = r"/models/(?P<model>[^/]+):"
+_ROUTES = [
+    Route(
+        r"/messages/count_tokens|/count-tokens:rawPredict", "count_tokens", _anthropic.count_tokens, _anthropic.error
+    ),
+    Route(r"/messages/batches(/(?P<id>\w+)(?P<results>/results)?)?", "batches", _anthropic.batches, _anthropic.error),
+    Route(rf"/messages|{_GOOGLE}(raw|(?P<stream>streamRaw))Predict", "messages", _anthropic.messages, _anthropic.error),
+    Route(r"(/deployments/(?P<model>[^/]+))?/chat/completions", "chat", _openai.completions),
+    Route(r"(/deployments/(?P<model>[^/]+))?/responses", "responses", _openai.responses),
+    Route(r"/responses/input_tokens", "count_tokens", _openai.count_tokens),
+    Route(rf"{_BEDROCK}converse(?P<stream>-stream)?", "converse", _bedrock.converse, _bedrock.error),
+    Route(rf"{_BEDROCK}invoke(?P<stream>-with-response-stream)?", "invoke", _bedrock.invoke, _bedrock.error),
+    Route(rf"{_BEDROCK}count-tokens", "count_tokens", _bedrock.count_tokens, _bedrock.error),
+    Route(rf"{_GOOGLE}(g|(?P<stream>streamG))enerateContent", "gemini", _gemini.generate_content, _gemini.error),
+    Route(rf"{_GOOGLE}countTokens", "count_tokens", _gemini.count_tokens, _gemini.error),
+    Route(r"/(?P<parent>projects/.+/)?cachedContents(/(?P<id>[^/]+))?", "caches", _gemini.caches, _gemini.error),
+    Route(r"/interactions", "interactions", _gemini.interactions, _gemini.error),
+    Route(r"", "unknown", _unknown),
+]
+
+
+def receive(method: str, path: str, headers: dict[str, str], content: bytes) -> tuple[Received, Route, Json]:
+    """Record a request, and find its route and the named parts of its path."""
+    bare = unquote(path.partition("?")[0])
+    route, found = next((route, found) for route in _ROUTES if (found := re.search(f"(?:{route.pattern})$", bare)))
+    named = {name: value for name, value in found.groupdict().items() if value}
+    body = _parse(content)
+    model = str(body.get("model") or named.get("model", ""))
+    request = Received(
+        api=route.api,
+        method=method,
+        path=path,
+        headers=headers,
+        body=body,
+        model=model.rpartition("/")[2] if route.error is _gemini.error else model,
+        stream="stream" in named or bool(body.get("stream")),
+        arrived=time.perf_counter(),
+    )
+    return request, route, named
+
+
+def _credential(headers: dict[str, str]) -> str:
+    value = next(filter(None, map(headers.get, ("x-api-key", "api-key", "x-goog-api-key", "authorization"))), "")
+    signed = re.search(r"Credential=([^/]+)", value)  # The rest of an AWS signature changes with every request.
+    return signed[1] if signed else value.removeprefix("Bearer ")
+
+
+def _parse(content: bytes) -> Json:
+    try:
+        body = json.loads(content)
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
 
 
 def _answer(route: Route, call: Call) -> Answer:
