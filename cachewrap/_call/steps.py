@@ -1,4 +1,4 @@
-"""Steps: units of agent work that name their calls, total them, and set their options."""
+"""A step is a unit of agent work. It names its calls, totals them, and sets their options."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -43,9 +43,9 @@ class Step:
         self.path: str | None = name
         self.overrides = own
         self.totals = [self._self_totals]
-        """Every sum that a call in this step counts towards."""
+        """A call in this step counts towards each of these sums."""
         self.keeps_alive = self
-        """The step for whose duration a prefix is kept alive."""
+        """A prefix is kept alive for as long as this step runs."""
         self.keepers: list[Stoppable] = []
         self._resolved: tuple[Options, Options] | None = None
 
@@ -116,7 +116,7 @@ class Step:
 
 
 def options_in(step: Step | None, client_options: Options) -> Options:
-    """A client's options as a step, and then the environment, override them."""
+    """Returns a client's options, overridden by the step's and then by the environment's mode."""
     options = step.options(client_options) if step else client_options
     return replace(options, mode=mode) if (mode := environment_mode()) and mode != options.mode else options
 

@@ -29,6 +29,8 @@ from cachewrap._stats.attach import add_property, anchor, link, link_response
 from cachewrap._stats.collector import Record
 
 _RETRY_EVENT = "needs-retry.bedrock-runtime"
+_DELTAS = (b'{"type":"content_block_delta"', b'{"contentBlockDelta"')
+"""The bulk of Claude's and Nova's events start so, and need not be searched."""
 _REPORTS = re.compile(rb'"usage"|invocationMetrics|"message_stop"|"content_block_start"')
 _is_own_request = ContextVar("cachewrap.is_own_request", default=False)
 
@@ -98,6 +100,8 @@ class Converse(SdkRequest):
         return event if "metadata" in event else {}
 
     def _observed(self, outcome: Outcome, stream: Any) -> Any:
+        """Returns a stand-in for the stream. Of its events, which are dicts, only the last carries the stats."""
+
         def decode(event: Json) -> Any:
             readable = self.decode(event)
             if readable and self.dialect.reader.is_last(readable):
@@ -151,8 +155,8 @@ class Invoke(Converse):
             _watch_body(outcome, result["body"], headers.get("content-length"))
 
     def decode(self, event: Json) -> Any:
-        data = dig(event, "chunk", "bytes") or b""
-        return orjson.loads(data) if _REPORTS.search(data) else {}
+        data = event["chunk"]["bytes"] if "chunk" in event else b""
+        return orjson.loads(data) if not data.startswith(_DELTAS) and _REPORTS.search(data) else {}
 
 
 def _watch_body(outcome: Outcome, body: Any, length: str | None) -> None:

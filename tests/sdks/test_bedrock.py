@@ -2,6 +2,7 @@ import io
 import json
 
 import pytest
+from botocore.eventstream import EventStream
 from botocore.response import StreamingBody
 from helpers.apis import CONVERSE, MESSAGES
 from helpers.sdks import SYSTEM, assert_billed, both, counts, done, drained, markers, wrapped
@@ -39,6 +40,8 @@ async def test_converse_and_its_stream(fake, model, hint, is_async):
         events = await drained(streamed["stream"])
     assert_billed(fake, streamed, streamed["stream"], events[-1])
     assert streamed["stream"].cache_stats.saved > 0
+    assert isinstance(streamed["stream"], EventStream)
+    assert hasattr(streamed["stream"], "__aiter__") == is_async
     assert fake.requests[-1].model == model
 
 

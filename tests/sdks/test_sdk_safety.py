@@ -74,6 +74,23 @@ def test_a_copy_is_wrapped_and_has_options_of_its_own(fake, api, derive):
     assert (api.ask(client, SYSTEM).mode, api.ask(derived, SYSTEM).mode) == ("observe", "off")
 
 
+@on(MESSAGES, CHAT)
+def test_a_client_whose_key_is_replaced_reaches_another_cache(fake, api):
+    client, routes = api.client(fake), []
+    for key in ("ann", "bob", "ann"):
+        client.api_key = key
+        routes.append(api.ask(client, SYSTEM).route)
+    assert routes[0] == routes[2] != routes[1]
+
+
+def test_a_parsed_raw_response_is_freed_without_the_collector(fake):
+    raw = CHAT.client(fake).chat.completions.with_raw_response.create(**CHAT.request(SYSTEM))
+    reply, held = raw.parse(), weakref.ref(raw)
+    del raw
+    assert held() is None
+    assert_billed(fake, reply)
+
+
 def test_a_resource_held_before_wrapping_follows(fake):
     client = fake.client("anthropic")
     create = client.messages.create
