@@ -1,5 +1,6 @@
 """Helpers for the plain data that requests and responses are made of."""
 
+from bisect import bisect_left
 from collections.abc import Container, MutableMapping, Sequence
 from copy import copy
 from typing import Any
@@ -43,9 +44,17 @@ def digest(*values: object) -> int:
     return xxh3(repr(values).encode())
 
 
-def common_length(first: Sequence[object], second: Sequence[object]) -> int:
-    differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differing, min(len(first), len(second)))
+def combine(*keys: int) -> int:
+    """One digest of several. Python's hash of integers, unlike that of strings, is the same in every process."""
+    return hash(keys) % 2**64
+
+
+def common_length[Item](first: Sequence[Item], second: Sequence[Item]) -> int:
+    """How many items two sequences of one type start with alike. Comparing slices is far quicker than a loop."""
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return bisect_left(range(shorter), True, key=lambda last: first[: last + 1] != second[: last + 1])
 
 
 def snapshot(value: Any) -> Any:

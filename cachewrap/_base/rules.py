@@ -29,6 +29,8 @@ class Rules:
     slots: int = 4
     lookback: int = 20
     """How many blocks a breakpoint searches for an earlier entry, its own included."""
+    step: int = 128
+    """An automatic cache serves part of a text only in steps of so many tokens. Only OpenAI publishes its own."""
     implicit_marker: bool = False
     """The provider marks the newest turn itself unless told not to."""
     marks_tools: bool = True

@@ -4,27 +4,42 @@ A batch's requests run together and in any order, so on a cold cache any number 
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import replace
 from functools import partial
 from math import isclose
-from typing import Any, cast
+from typing import Any, Literal, NamedTuple
 
-from cachewrap._base.data import Json
-from cachewrap._base.drivers import SYNC
+from cachewrap._base.data import MALFORMED, Json
+from cachewrap._base.guard import warn_once
 from cachewrap._base.stats import dollars
 from cachewrap._base.usage import Usage
-from cachewrap._call.batch_items import BadItem, Item, read_items
-from cachewrap._call.options import Lifetime, Options, checked
+from cachewrap._call import steps
+from cachewrap._call.options import Destination, Lifetime, Options, checked
 from cachewrap._core import pipeline
-from cachewrap._core.job.schedule import Schedule
-from cachewrap._core.job.tree import shared_prefixes
-from cachewrap._core.pipeline import Unplannable
-from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN
-from cachewrap._core.stages import Planned
-from cachewrap._core.write import Request, write
-from cachewrap._stats.prices import Bill, Pricing, sellers_for
-from cachewrap._store.store import MemoryStore
+from cachewrap._core.memory import Memory
+from cachewrap._core.pipeline import Planned, Request, Unplannable
+from cachewrap._core.prompt import BYTES_PER_TOKEN
+from cachewrap._core.schedule import Schedule
+from cachewrap._core.tree import JobPrompt, read_prompt, saved_bytes, shared_prefixes
+from cachewrap._core.write import Outgoing, write
+from cachewrap._dialects.choice import api_at
+from cachewrap._stats.prices import Bill
+
+MEMORY_BYTES = 12_000_000
+_BATCH_PRICES = (("processing", "batch"),)
+
+
+class BadItem(ValueError):
+    """Its message starts with the item's place."""
+
+
+class Item(NamedTuple):
+    given: Json
+    field: str
+    """The field that holds the request."""
+    destination: Destination
+    prompt: JobPrompt
 
 
 class PreparedBatch(tuple[list[Json], list[Json]]):
@@ -57,7 +72,10 @@ class PreparedBatch(tuple[list[Json], list[Json]]):
 
 
 def prepare_batch(
-    requests: Iterable[Mapping[str, Any]], *, ttl: Lifetime = "1h", replays_thinking: bool = False
+    requests: Iterable[Mapping[str, Any]],
+    *,
+    ttl: Lifetime = "1h",
+    replays_thinking: bool | Literal["auto"] | None = None,
 ) -> PreparedBatch:
     """Splits Anthropic's or OpenAI's batch items into `(primer, rest)`, marked and cut where their prompts part.
 
@@ -68,22 +86,32 @@ def prepare_batch(
     """
     if isinstance(requests, Mapping | str):
         raise TypeError(f"prepare_batch takes a list of batch items, not one {type(requests).__name__}.")
-    return prepare(_numbered(requests), ttl, replays_thinking)
+    if replays_thinking is None:
+        replays_thinking = steps.options_in(steps.current.get(), Options()).replays_thinking
+    return prepare(_numbered(requests), ttl, replays_thinking, "add replays_thinking=False")
 
 
-def prepare(placed: Iterable[tuple[str, Any]], ttl: Lifetime, replays_thinking: bool) -> PreparedBatch:
+def prepare(placed: Iterable[tuple[str, Any]], ttl: Lifetime, replays_thinking: object, how: str) -> PreparedBatch:
+    """Each item comes with a name for its place, such as `line 3`. `how` says how to give the word on reasoning."""
     options = Options(**checked({"ttl": ttl, "replays_thinking": replays_thinking}))
-    items, bills, primed = read_items(placed, options), list[Bill | None](), set[int]()
-    sent, in_primer = [item.given for item in items], set[int]()
+    items = _read_items(placed, options)
+    warn_of_uncut([item.prompt for item in items], ttl, how, primed=True)
+
+    sent, bills = [item.given for item in items], list[Bill | None]()
+    primed_keys, in_primer = set[int](), set[int]()
     for index, planned, shared in _plans(items, ttl, primed=True):
         prompt, plan = planned.prompt, planned.plan
         # A breakpoint that is ours must have a writer, even where the prefix looks too short to be cached.
-        marked = plan.breakpoints or [position for position in shared if prompt.rules.caches]
-        if keys := set(map(prompt.key, marked)) - primed:
-            primed |= keys
+        marked = plan.breakpoints or (shared if prompt.rules.caches else [])
+        if keys := set(map(prompt.key, marked)) - primed_keys:
+            primed_keys |= keys
             in_primer.add(index)
         sent[index] = _written(items[index], planned)
         bills.append(_bill(items[index], planned, read=0 if keys else min(plan.read, max(shared, default=0))))
+    return _split(sent, in_primer, bills)
+
+
+def _split(sent: list[Json], in_primer: set[int], bills: list[Bill | None]) -> PreparedBatch:
     priced = list(filter(None, bills))
     saving = sum(bill.uncached - bill.input for bill in priced) if len(priced) == len(bills) else None
     if saving is not None and isclose(saving, 0, abs_tol=1e-9):  # some models' batches have no price for a read
@@ -95,56 +123,133 @@ def prepare(placed: Iterable[tuple[str, Any]], ttl: Lifetime, replays_thinking: 
     return prepared
 
 
-def mark_batch(batch: Json, provider: str, options: Options) -> Request:
-    """For a batch that is being submitted. Breakpoints only, since a batch reports no error that could undo an edit.
+def read_priced(destination: Destination, body: Json) -> JobPrompt:
+    """Reads one prompt of a job, with its price if there may be a saving to state."""
+    prompt = read_prompt(destination.target, body)
+    if prompt.needs_word and (rates := destination.pricing._replace(when=time.time()).rates(0)):
+        return prompt._replace(price=rates["input"])
+    return prompt
+
+
+def warn_of_uncut(prompts: Sequence[JobPrompt], ttl: str, how: str, primed: bool) -> None:
+    """Says what the caller's word on reasoning would save a whole job, unless the job shows that it would be false."""
+    if not any(prompt.needs_word for prompt in prompts) or any(prompt.holds_reasoning for prompt in prompts):
+        return
+
+    def saved(job: Sequence[JobPrompt]) -> tuple[float, float]:
+        tokens = cost = 0.0
+        for prompt, size in saved_bytes(shared_prefixes(job, ttl, primed), ttl):
+            tokens += size / BYTES_PER_TOKEN
+            cost += size / BYTES_PER_TOKEN * prompt.price
+        return tokens, cost
+
+    tokens, cost = saved(prompts)
+    tokens_if_cut, cost_if_cut = saved([one._replace(may_cut=one.may_cut or one.needs_word) for one in prompts])
+    if tokens_if_cut > tokens:
+        amount = dollars(cost_if_cut - cost) if cost_if_cut else f"the price of {tokens_if_cut - tokens:,.0f} tokens"
+        warn_once(
+            object(),
+            f"these {len(prompts):,} requests share text that ends inside a block, and cutting it there would save "
+            f"about {amount}. Is no reply's reasoning ever sent back? Then {how}.",
+        )
+
+
+def mark_batch(batch: Json, provider: str, options: Options) -> Outgoing:
+    """Marks a batch that is being submitted. It cuts nothing, since a batch reports no error that could undo that.
 
     It has no primer, but Anthropic documents hit rates of 30 to 98% and the default lifetime breaks even at about 22%.
     """
+    options = replace(options, provider=options.provider or provider, reorder=False, scope=None, diagnostics=False)
     try:
-        items = read_items(
-            _numbered(batch["requests"]), replace(options, provider=options.provider or provider, reorder=False)
-        )
+        items = _read_items(_numbered(batch["requests"]), options)
     except BadItem:  # the provider will say what is wrong
         raise Unplannable from None
-    request, sent = Request(batch), list(batch["requests"])
+    outgoing, sent = Outgoing(batch), list(batch["requests"])
     for index, planned, _ in _plans(items, options.ttl, primed=False):
         if planned.prompt.breakpoints:  # it has been planned, perhaps by `prepare_batch`, and more could only write
-            return request
+            return outgoing
         sent[index] = _written(items[index], planned)
     if sent != list(batch["requests"]):
-        request.change(batch | {"requests": sent}, "marked what the batch's requests share")
-    return request
+        outgoing.change(batch | {"requests": sent}, "marked what the batch's requests share")
+    return outgoing
+
+
+# Reading the items
 
 
 def _numbered(requests: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     return ((f"requests[{index}]", item) for index, item in enumerate(requests))
 
 
+def _read_items(placed: Iterable[tuple[str, Any]], options: Options) -> list[Item]:
+    found: list[Item] = []
+    places: dict[str, str] = {}
+    for place, given in placed:
+        try:
+            item = _read_item(given, options)
+            if found and (item.field, given.get("url")) != (found[0].field, found[0].given.get("url")):
+                raise BadItem("it is for another API than the first item is. A batch goes to one API.")
+            if (first := places.setdefault(given["custom_id"], place)) != place:
+                raise BadItem(f"its custom_id {given['custom_id']!r} is also that of {first}.")
+        except BadItem as error:
+            raise BadItem(f"{place}: {error}") from None
+        found.append(item)
+    return found
+
+
+def _read_item(given: Any, options: Options) -> Item:
+    if not isinstance(given, dict):
+        raise BadItem(f"an item is an object with a custom_id, not a {type(given).__name__}.")
+    if not isinstance(given.get("custom_id"), str) or not given["custom_id"]:
+        raise BadItem("it needs a custom_id that is a string.")
+    field, provider = ("params", "anthropic") if "params" in given else ("body", "openai")
+    if not isinstance(body := given.get(field), dict):
+        raise BadItem("it needs its request as an object, under params for Anthropic or under body for OpenAI.")
+    if not isinstance(body.get("model"), str):
+        raise BadItem(f"its {field} has no model.")
+    api = api_at("/v1/messages" if field == "params" else str(given.get("url")))
+    if not api or api.maker != provider:
+        raise BadItem("its url must be /v1/chat/completions or /v1/responses. No other has a prompt cache.")
+    editor = api.dialect(*options.behind(provider, body["model"])).editor
+    destination = options.destination(editor, provider, body["model"])
+    destination = destination._replace(pricing=destination.pricing._replace(when=time.time(), context=_BATCH_PRICES))
+    try:
+        prompt = read_priced(destination, body)
+    except MALFORMED:
+        raise BadItem(f"its {field} holds messages, tools or a system prompt of the wrong shape.") from None
+    if not prompt.ends[-1] and not body.get("prompt"):  # which names one that OpenAI has stored
+        raise BadItem(f"its {field} has no {editor.keys[-1]}.")
+    return Item(given, field, destination, prompt)
+
+
+# Planning them
+
+
 def _plans(items: list[Item], ttl: str, primed: bool) -> Iterator[tuple[int, Planned, list[int]]]:
     """Plans the items as if they ran one by one in the best order: each one's index, plan and shared positions."""
-    schedule, store = Schedule(shared_prefixes([item.prompt for item in items], ttl, primed), 1), MemoryStore()
-    while turn := schedule.start(0.0):
-        schedule.answered(turn)
-        item = items[turn.request]
-        stop = partial(item.prompt.as_sent, turn.positions)
+    schedule = Schedule(shared_prefixes([item.prompt for item in items], ttl, primed), concurrency=1)
+    memory = Memory(MEMORY_BYTES)
+    while scheduled := schedule.start(0.0):
+        schedule.answered(scheduled)
+        item = items[scheduled.request]
+        shared = partial(item.prompt.as_sent, scheduled.positions)
+        request = Request(item.destination.target, item.given[item.field], time=0.0, known_breakpoints=shared)
         try:
-            planned = cast(Planned, SYNC.run(pipeline.run(item.target, item.given[item.field], 0.0, store, stop=stop)))
+            planned = pipeline.run(request, memory)
         except Unplannable:
             continue
-        yield turn.request, planned, stop(planned.arranged)
+        yield scheduled.request, planned, shared(planned.prompt)
 
 
 def _written(item: Item, planned: Planned) -> Json:
-    request = write(planned, planned.plan)
-    return item.given | {item.field: request.body} if request.changes else item.given
+    outgoing = write(planned, planned.plan)
+    return item.given | {item.field: outgoing.body} if outgoing.changes else item.given
 
 
 def _bill(item: Item, planned: Planned, read: int) -> Bill | None:
-    """The expected one, for an item that reads up to this position and writes whatever else it marks."""
-    rules, plan = item.target.rules, planned.plan
+    """The expected bill of an item that reads up to this position and writes whatever else it marks."""
+    rules, plan = planned.target.rules, planned.plan
     marked = max([plan.read, *plan.writes]) if rules.caching == "markers" else read
     total, cached, written = (size // BYTES_PER_TOKEN for size in (planned.prompt.end, read, marked - read))
     lifetime = max([*plan.writes.values(), *plan.breakpoints.values()], default=rules.default_lifetime)
-    sellers, terms = sellers_for(item.provider, False, False), (("processing", "batch"),)
-    pricing = Pricing(sellers, (item.target.model,), rules, None, time.time(), context=terms)
-    return pricing.bill(Usage(total, cached, written, by_ttl={rules.ttl(lifetime): written}))
+    return item.destination.pricing.bill(Usage(total, cached, written, by_ttl={rules.ttl(lifetime): written}))

@@ -11,11 +11,10 @@ import time
 from collections.abc import Callable
 from math import inf
 
-from cachewrap._base.drivers import Driver
 from cachewrap._base.guard import Guard
 from cachewrap._call.own_requests import OwnRequests, may_renew
-from cachewrap._core.plan.rates import Kind
-from cachewrap._core.stages import Planned
+from cachewrap._core.pipeline import Planned
+from cachewrap._core.rates import Relation
 from cachewrap._store.claims import Claimant, Claims
 
 PREFILL_TOKENS_PER_SECOND = 15_000
@@ -23,15 +22,19 @@ FIRST_TOKEN_SECONDS = 1.0
 POLL_SECONDS = 0.04
 MARGIN = 1.5
 """How much longer than a measured first token the next is given."""
+MOST_CARRIED = 1.5
+"""A warm-up carries the whole prompt, which may be only so many times as long as the prefix that it is for."""
+SLOWNESSES = (0.5, 3.0)
+"""One measurement counts as no quicker and no slower than this, over what was assumed."""
 _GUARD = Guard("a warm-up failed, so a waiting call goes first instead")
 
 
 def worth_holding(planned: Planned, claims: Claims) -> dict[int, int]:
-    """The key and position of each prefix that is worth a wait, the longest first. Needs the store's lock."""
+    """The key and position of each prefix that is worth a wait, the longest first."""
     plan, prompt = planned.plan, planned.prompt
     positions = [at for at in plan.writes if at >= plan.read + planned.planner.minimum]
     if claims.by_key:
-        cached = (entry.position for entry in planned.match.entries if entry.position <= plan.read)
+        cached = (entry.position for entry in planned.match.cached.entries if entry.position <= plan.read)
         positions += [at for at in cached if prompt.key(at) in claims.by_key]
     if not positions or planned.given.previous_id or "holds" in planned.traffic.suspended(planned.past.time):
         return {}
@@ -40,18 +43,17 @@ def worth_holding(planned: Planned, claims: Claims) -> dict[int, int]:
 
 class Hold:
     def __init__(
-        self, planned: Planned, positions: dict[int, int], own: OwnRequests, driver: Driver, limit: float, signals: bool
+        self, planned: Planned, positions: dict[int, int], own: OwnRequests, limit: float, signals: bool
     ) -> None:
-        """`signals` says that the response begins as soon as its entries are readable. Needs the store's lock."""
-        self.planned, self.positions, self.own, self.driver, self.limit, self.signals = (
-            planned,
-            positions,
-            own,
-            driver,
-            limit,
-            signals,
-        )
-        self.store, self.name = own.store, planned.past.name
+        """`signals` says that the response begins as soon as its entries are readable."""
+        self.planned = planned
+        self.positions = positions
+        self.own = own
+        self.limit = limit
+        self.signals = signals
+        self.driver = own.sdk.driver
+        self.store = own.store
+        self.name = planned.past.name
         uncached = (planned.prompt.end - planned.plan.read) * planned.tokens_per_byte
         self.assumed = FIRST_TOKEN_SECONDS + uncached / PREFILL_TOKENS_PER_SECOND
         self.to_first_token = self.assumed * planned.traffic.endpoint.slowness
@@ -72,15 +74,13 @@ class Hold:
                 waited = True
         finally:
             self.departed = time.monotonic()
-            with self.store.lock:
-                self.store.claims.depart(self.claimant, self.departed + self._patience(self.signals))
+            self.store.claims.depart(self.claimant, self.departed + self._patience(self.signals))
         return self.departed - start if waited else 0.0
 
     async def _wait_once(self, left: float) -> bool:
         """Waits for something to change, if there is anything to wait for."""
         now = time.monotonic()
-        with self.store.lock:
-            ahead = self.store.claims.advance(self.claimant, now)
+        ahead = self.store.claims.advance(self.claimant, now)
         if not ahead:
             if not await self._is_claimed_elsewhere():
                 return await self._start_warm_up()
@@ -100,7 +100,7 @@ class Hold:
     async def _is_claimed_elsewhere(self) -> bool:
         claimant, planned = self.claimant, self.planned
         # Only its own conversation reads a new turn, so a warm call spends no round trip on announcing one.
-        if (planned.match.situation == Kind.APPENDED and planned.plan.read) or not (own := claimant.own):
+        if (planned.match.relation == Relation.APPENDED and planned.plan.read) or not (own := claimant.own):
             return False
         self.announced = keys = [claim.key for claim in own]
         if not (answer := await self.store.claim(keys, self.name, self._patience(self.signals)).result(self.driver)):
@@ -109,8 +109,7 @@ class Hold:
         claimant.want()  # whether anyone elsewhere is waiting cannot be known
         if state == "ready":
             self.announced = keys[:index]
-            with self.store.lock:
-                self.store.claims.ready(own[index:])
+            self.store.claims.ready(own[index:])
         elif state == "inherited" or (state == "lapsed" and own[index].waiters):
             claimant.inherited = own[index]
         return state == "wait"
@@ -123,18 +122,15 @@ class Hold:
             return False
         if await self.store.reserve(claim.key, patience).result(self.driver) is False:
             return False
-        with self.store.lock:
-            if claim.owner is not claimant:  # written meanwhile
-                return False
-            warm_up = self.store.claims.hand_over(claimant, claim, time.monotonic() + patience)
-            handed = [claim.key for claim in warm_up.own]
+        if not (warm_up := self.store.claims.hand_over(claimant, claim, time.monotonic() + patience)):
+            return False
+        handed = [claim.key for claim in warm_up.own]
         self.announced = [key for key in self.announced if key not in handed]
         self.driver.spawn(self._warm(warm_up, self.positions[claim.key], handed))
         return True
 
     def _warms_cheaply(self, stop: int) -> bool:
-        """A warm-up carries the whole prompt, so most of that must be shared."""
-        return may_renew(self.planned) and self.planned.prompt.end < stop * 1.5
+        return may_renew(self.planned) and self.planned.prompt.end < stop * MOST_CARRIED
 
     async def _warm(self, claimant: Claimant, stop: int, keys: list[int]) -> None:
         started, written = time.monotonic(), False
@@ -162,20 +158,18 @@ class Hold:
 
     def withdraw(self, failed: bool) -> set[int]:
         """The call wrote nothing. Gives the positions that it counted on and nobody has written yet."""
-        with self.store.lock:
-            self.store.claims.withdraw(self.claimant, failed)
+        self.store.claims.withdraw(self.claimant, failed)
         return {self.positions[claim.key] for claim in self.claimant.claims if not claim.written}
 
     def _settle(self, claimant: Claimant, written: bool) -> None:
-        with self.store.lock:
-            if written:
-                self.store.claims.ready(claimant.claims)
-            else:
-                self.store.claims.withdraw(claimant)
+        if written:
+            self.store.claims.ready(claimant.claims)
+        else:
+            self.store.claims.withdraw(claimant)
 
     def _measure(self, seconds: float) -> None:
-        endpoint = self.planned.traffic.endpoint
-        endpoint.slowness += (min(max(MARGIN * seconds / self.assumed, 0.5), 3.0) - endpoint.slowness) / 4
+        slowness = MARGIN * seconds / self.assumed
+        self.planned.traffic.measure_slowness(min(max(slowness, SLOWNESSES[0]), SLOWNESSES[1]))
 
     def when_wanted(self, callback: Callable[[], None]) -> None:
         """Calls back as soon as another call waits for this one."""

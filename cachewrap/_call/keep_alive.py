@@ -7,38 +7,43 @@ real call starts it again.
 import time
 
 from cachewrap._base.data import digest
-from cachewrap._base.drivers import Driver, Signal
+from cachewrap._base.drivers import Signal
 from cachewrap._base.guard import Guard
 from cachewrap._call.own_requests import OwnRequests, may_renew
 from cachewrap._call.steps import Step
-from cachewrap._core.plan.match import common_prefix
-from cachewrap._core.plan.memory import PastRequest
-from cachewrap._core.stages import Planned
+from cachewrap._core.match import common_prefix
+from cachewrap._core.memory import PastRequest
+from cachewrap._core.pipeline import Planned
 
 EARLY = 0.1
 """The share of a lifetime by which a ping comes before the end."""
 LOOK_EVERY = 1.0
 """Timers stop while a machine sleeps and expiry does not, so the clock is read again this often."""
+MOST_WRITTEN = 0.05
+"""A ping that writes more than this share of what it reads has lost the entry."""
 GIVEN_UP = 1_000_000
 """A count of pings that no budget allows."""
 _GUARD = Guard("a keep-alive ping failed, so that prefix is no longer kept alive")
 
 
-def keep_alive(own: OwnRequests, step: Step, driver: Driver, planned: Planned) -> None:
-    if planned.past.entries and step.running and may_renew(planned):
-        keeper, prompt = Keeper(planned, own, step, driver), planned.prompt
-        step.keep(
-            keeper, superseded=lambda other: other.position <= prompt.end and prompt.key(other.position) == other.key
-        )
-        driver.spawn(keeper.run())
-
-
 class Keeper:
-    def __init__(self, planned: Planned, own: OwnRequests, step: Step, driver: Driver) -> None:
-        self.planned, self.own, self.step, self.driver, self.store = planned, own, step, driver, own.store
-        self.position, self.lifetime, self.expires = planned.past.entries[-1][:3]
-        self.key = planned.prompt.key(self.position)
+    def __init__(self, planned: Planned, own: OwnRequests, step: Step) -> None:
+        self.planned = planned
+        self.own = own
+        self.step = step
+        self.driver = own.sdk.driver
+        self.store = own.store
         self._stopped = Signal()
+
+    def start(self) -> None:
+        """Keeps the call's last entry alive, in the place of any entry that its prompt extends."""
+        planned, prompt = self.planned, self.planned.prompt
+        if not (planned.past.entries and self.step.running and may_renew(planned)):
+            return
+        self.position, self.lifetime, self.expires = planned.past.entries[-1][:3]
+        self.key = prompt.key(self.position)
+        self.step.keep(self, lambda other: other.position <= prompt.end and prompt.key(other.position) == other.key)
+        self.driver.spawn(self.run())
 
     def stop(self) -> None:
         self._stopped.fire()
@@ -62,7 +67,7 @@ class Keeper:
             if await reserved.result(self.driver) is False:
                 await self.driver.wait(LOOK_EVERY, self._stopped)
                 return None
-        with store.lock:
+        with store.memory.lock:
             latest, now = self._latest(), time.time()
             if (expires := self._expiry(latest)) > self.expires:
                 self.expires = expires
@@ -70,7 +75,7 @@ class Keeper:
             if expires <= now or latest.pings >= self._affordable_pings():
                 self.stop()
                 return None
-            latest.pings += 1
+            store.memory.count_pings(latest, 1)
             self._note_renewal(latest, now)
         store.save(traffic, latest)
         return now + self.lifetime
@@ -79,14 +84,19 @@ class Keeper:
         was_read = False
         try:
             usage = await self.own.renew("keep-alive", self.planned, self.position)
-            was_read = usage is not None and bool(usage.read) and (usage.written or 0) <= (usage.read or 0) / 20
+            was_read = (
+                usage is not None and bool(usage.read) and (usage.written or 0) <= (usage.read or 0) * MOST_WRITTEN
+            )
         finally:
             if not was_read:
-                self._latest().pings = GIVEN_UP
+                self.store.memory.count_pings(self._latest(), GIVEN_UP)
                 self.stop()
 
     def _affordable_pings(self) -> float:
-        """As many as cost no more than the miss, which spares whatever has a longer lifetime."""
+        """As many pings as cost no more than the miss, which spares whatever has a longer lifetime.
+
+        A miss costs 1.25 - 0.1 a token and a ping 0.1, so that is 11 pings.
+        """
         prompt, kept = self.planned.prompt, self.position
         spared = max(
             (entry.position for entry in self.planned.past.entries if entry.lifetime > self.lifetime), default=0
@@ -102,8 +112,4 @@ class Keeper:
 
     def _note_renewal(self, latest: PastRequest, now: float) -> None:
         for past in {latest, *filter(None, map(self.store.memory.index.get, self.planned.past.index_keys))}:
-            renewed = min(common_prefix(self.planned.prompt, past), self.position)
-            past.entries = [
-                entry._replace(expires=now + entry.lifetime) if entry.position <= renewed else entry
-                for entry in past.entries
-            ]
+            self.store.memory.renew(past, min(common_prefix(self.planned.prompt, past), self.position), now)

@@ -9,13 +9,17 @@ from difflib import get_close_matches
 from functools import cached_property
 from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, cast, get_args, get_type_hints
 
+import msgspec
+
+from cachewrap._base.data import digest
 from cachewrap._base.guard import warn_once
-from cachewrap._base.rules import Rules, table
+from cachewrap._base.rules import Rules, rules_for, table
 from cachewrap._base.stats import CacheStats
-from cachewrap._core.prompt.editor import Editor
-from cachewrap._core.stages import Target
+from cachewrap._core.editor import Editor
+from cachewrap._core.pipeline import Target
+from cachewrap._stats.prices import Pricing, is_regional, sellers_for
 from cachewrap._store.redis import store_at
 from cachewrap._store.store import PROCESS_STORE, MemoryStore
 
@@ -23,6 +27,7 @@ Mode = Literal["on", "observe", "off"]
 Lifetime = Literal["auto", "5m", "30m", "1h", "12h"]
 type Hook = Callable[[CacheStats], object]
 type Pattern = str | re.Pattern[str]
+MOST_DESTINATIONS = 64
 PRICES = ("input", "output", "read", "write", "write_1h", "write_12h", "storage")
 
 
@@ -138,15 +143,16 @@ def _by_model(name: str, value: Any, example: str, valid: list[str], fits: Calla
 
 
 def _fits_rule(name: str, value: Any) -> bool:
-    kind = get_type_hints(Rules)[name]
     if name == "lifetimes":
         rows = value.items() if isinstance(value, dict) else ()
         return bool(rows) and all(re.fullmatch(r"[1-9]\d*[smh]", str(ttl)) and _is_amount(cost) for ttl, cost in rows)
     if name == "resets":
         return isinstance(value, dict) and all(lost in ("tools", "system", "messages") for lost in value.values())
-    if get_origin(kind) is Literal:
-        return value in get_args(kind)
-    return _is_amount(value) and (kind is float or type(value) is int) if kind in (int, float) else type(value) is kind
+    try:
+        msgspec.convert(value, get_type_hints(Rules)[name])
+    except msgspec.ValidationError:
+        return False
+    return isinstance(value, str | bool) or _is_amount(value)
 
 
 def _rules(name: str, value: Any) -> Any:
@@ -183,6 +189,16 @@ def _option(default: Any, check: Callable[[str, Any], Any] = _switch) -> Any:
     return field(default=default, metadata={"check": check})
 
 
+class Destination(NamedTuple):
+    """All that follows from where a call goes, whatever its prompt."""
+
+    target: Target
+    provider: str
+    pricing: Pricing
+    trusts_reported_model: bool
+    """The model that a response names is priced ahead of the one that was asked for."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The types are those that a caller may give. Each check gives one form of them, which the properties name."""
@@ -207,10 +223,6 @@ class Options:
     diagnostics: bool = _option(False)
 
     @cached_property
-    def patterns(self) -> tuple[re.Pattern[str], ...]:
-        return cast(tuple[re.Pattern[str], ...], self.volatile)
-
-    @cached_property
     def hooks(self) -> tuple[Hook, ...]:
         return cast(tuple[Hook, ...], self.on_call)
 
@@ -218,13 +230,47 @@ class Options:
     def own_store(self) -> MemoryStore:
         return cast(MemoryStore, self.store)
 
-    def hinted_model(self, requested: str) -> str | None:
-        return self.model if self.model is None or isinstance(self.model, str) else self.model.get(requested)
+    @cached_property
+    def _destinations(self) -> dict[object, Destination]:
+        return {}
 
-    def target(
-        self, editor: Editor, rules: Rules, model: str, endpoint: int, betas: str = "", in_step: bool = False
-    ) -> Target:
-        return Target(
-            *(editor, rules, model, endpoint, betas, self.ttl, self.reorder, self.patterns, self.replays_thinking),
-            *(self.scope, self.show_text, self.diagnostics, self.keep_alive and in_step),
+    def behind(self, provider: str, model: str) -> tuple[str, str]:
+        """The provider and the model that are really behind those that a client names."""
+        named = self.model.get(model) if isinstance(self.model, dict) else self.model
+        return self.provider or provider, str(named or model)
+
+    def destination(
+        self, editor: Editor, provider: str, model: str, address: str = "", url: str = "", maker_priced: bool = False
+    ) -> Destination:
+        """Resolves an endpoint's rules and prices once. `address` stands for its host, region and credential."""
+        key = (editor, provider, model, address, url, maker_priced)
+        if not (found := self._destinations.get(key)):
+            if len(self._destinations) >= MOST_DESTINATIONS:
+                self._destinations.clear()
+            found = self._destinations[key] = self._resolve(*key)
+        return found
+
+    def _resolve(
+        self, editor: Editor, provider: str, requested: str, address: str, url: str, maker_priced: bool
+    ) -> Destination:
+        provider, model = self.behind(provider, requested)
+        is_named = model != requested
+        rules = rules_for(provider, editor.name, model, self.rules)
+        target = Target(
+            editor=editor,
+            rules=rules,
+            model=model,
+            endpoint=digest(address, requested, editor.name, self.scope),
+            tenant=digest(editor.name, self.scope),
+            scope=self.scope,
+            ttl=self.ttl,
+            reorder=self.reorder,
+            volatile=cast(tuple[re.Pattern[str], ...], self.volatile),
+            replays_thinking=self.replays_thinking,
+            show_text=self.show_text,
+            diagnostics=self.diagnostics,
         )
+        sellers = sellers_for(provider, maker_priced, is_named)
+        pricing = Pricing(sellers, (model,), rules, self.prices, when=0.0, regional=is_regional(provider, url))
+        # Bedrock's answer leaves out the region, which may be a dearer one.
+        return Destination(target, provider, pricing, trusts_reported_model=not is_named and provider != "bedrock")

@@ -12,12 +12,11 @@ from cachewrap._base.data import Json, digest
 from cachewrap._base.drivers import Driver, Signal
 from cachewrap._base.guard import Guard
 from cachewrap._base.rules import HOUR
-from cachewrap._base.usage import Usage
 from cachewrap._call.reporter import Reporter
-from cachewrap._core.plan.rates import Kind
-from cachewrap._core.prompt.editor import FIRST_MESSAGE
-from cachewrap._core.stages import Planned
-from cachewrap._core.write import Request, mark
+from cachewrap._core.editor import FIRST_MESSAGE
+from cachewrap._core.pipeline import Planned
+from cachewrap._core.rates import Relation
+from cachewrap._core.write import Outgoing, mark
 from cachewrap._dialects.gemini import split_for_storage
 from cachewrap._stats.collector import Record
 from cachewrap._stats.prices import Pricing
@@ -26,6 +25,8 @@ MOST_CACHES = 32
 LONGEST = 3 * HOUR
 MARGIN = 15.0
 """A cache this close to its end is not used, in case the clocks differ."""
+EXTENDED_BELOW = 0.9
+"""A cache that is used is extended once less than this share of its lifetime is left."""
 CLOSING_WAIT = 5.0
 _GUARD = Guard("a stored cache could not be made, extended or deleted")
 
@@ -84,6 +85,9 @@ class Stored:
                 await self.api.delete_cache(name, driver)
                 self._charge(-min(left, self.lifetime))
 
+    def note_read(self) -> None:
+        self.was_read = True
+
     def give_up(self, status: int) -> None:
         """A request that named it was refused with this status, and taken without it."""
         if self.was_read and status != 400:  # it has expired or been deleted, and may be made anew
@@ -93,9 +97,8 @@ class Stored:
 
     def _charge(self, seconds: float, created: bool = False) -> None:
         record = self.record.beside("storage", time.time())
-        record.reported, record.token_hours = Usage(self.tokens * created), self.tokens * seconds / HOUR
-        self.reporter.count(record)
-        self.reporter.publish(record)
+        record.see_storage(self.tokens if created else 0, token_hours=self.tokens * seconds / HOUR)
+        self.reporter.report_own(record)
 
 
 class StoredCaches:
@@ -109,7 +112,7 @@ class StoredCaches:
         self._lock = RLock()  # the garbage collector closes a dropped client, wherever it interrupts
 
     async def use(
-        self, api: CacheApi, planned: Planned, request: Request, record: Record, reporter: Reporter, limit: float
+        self, api: CacheApi, planned: Planned, outgoing: Outgoing, record: Record, reporter: Reporter, limit: float
     ) -> Stored | None:
         """Makes the request name a stored cache in place of its start, if there is one or one is worth making."""
         is_reused, self._is_reused = self._is_reused, True
@@ -117,15 +120,15 @@ class StoredCaches:
             return None
         with _GUARD:
             with self._lock:
-                if not (found := self._find(api, planned, request.body, record, reporter)):
+                if not (found := self._find(api, planned, outgoing.body, record, reporter)):
                     return None
             (stored, rest), start = found, time.monotonic()
             if not (stored.name or stored.settled.fired) and (left := stored.begun + limit - start) > 0:
                 await api.driver.wait(left, stored.settled)
-                record.held += time.monotonic() - start
+                record.add_wait(time.monotonic() - start)
             if name := stored.name:
-                request.change(rest | {"cachedContent": name}, "read a stored cache")
-                record.changes = tuple(request.changes)
+                outgoing.change(rest | {"cachedContent": name}, "read a stored cache")
+                record.note_request(outgoing.changes)
                 return stored
         return None
 
@@ -146,9 +149,9 @@ class StoredCaches:
             position, lifetime = _worth_storing(planned, record.pricing)
             if position < least or len(self._stored) >= MOST_CACHES:
                 return None
-        row, part, _ = prompt.locate(position + 1)
-        cuts = [position] * prompt.is_inside(position)
-        whole = mark(prompt, {}, cuts, []).body(keep_strings=False)
+        row, part = prompt.locate(prompt.count(position))
+        cuts = [position] if prompt.is_inside(position) else []
+        whole = mark(prompt, {}, cuts)[0].body(keep_strings=False)
         inside, rest = split_for_storage(whole, row - FIRST_MESSAGE, part + len(cuts))
         key, content = (position, prompt.key(position), identity), sha256(orjson.dumps(inside, repr)).digest()
         if is_new:
@@ -159,7 +162,7 @@ class StoredCaches:
         stored.api, stored.record, stored.reporter = api, record, reporter
         if is_new:
             api.driver.spawn(stored.create(inside))
-        elif stored.name and stored.settled.fired and stored.expires - now < stored.lifetime * 0.9:
+        elif stored.name and stored.settled.fired and stored.expires - now < stored.lifetime * EXTENDED_BELOW:
             stored.settled = Signal()
             api.driver.spawn(stored.extend(stored.name, now + stored.lifetime))
         return stored, rest
@@ -177,10 +180,10 @@ class StoredCaches:
 def _worth_storing(planned: Planned, pricing: Pricing) -> tuple[int, float]:
     """The prefix to store, or 0, and for how long: as long as one query's saving pays for."""
     prompt, match = planned.prompt, planned.match
-    position = match.end if match.situation == Kind.OPENING else min(match.end, prompt.head_end)
-    if position == prompt.end or (prompt.is_inside(position) and not planned.arranged.may_edit):
-        position = prompt.ends[prompt.count(position - 1)]
-    if any("functionResponse" in part or "functionCall" in part for part in prompt.locate(position + 1)[2]):
+    position = match.end if match.relation == Relation.OPENING else min(match.end, prompt.head_end)
+    position = prompt.ends[-2] if position == prompt.end else prompt.cut_at(position)
+    parts = prompt.draft.parts(prompt.row_of(prompt.count(position)))
+    if any("functionResponse" in part or "functionCall" in part for part in parts):
         position = min(position, prompt.head_end)  # a call and its results stay in one request
     rates = pricing.rates(round(prompt.end * planned.tokens_per_byte))
     if not rates or not position or position < planned.planner.minimum:

@@ -56,7 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     batch.add_argument("file", metavar="FILE", help="JSON Lines of Anthropic's or OpenAI's batch items")
     batch.add_argument("-o", "--output", required=True, metavar="DIR", help="for primer.jsonl and rest.jsonl")
     batch.add_argument("--ttl", choices=("5m", "30m", "1h", "12h"), default="1h", help="the lifetime (default: 1h)")
-    batch.add_argument("--replays-thinking", action="store_true", help="the replies' reasoning will be sent back")
+    batch.add_argument(
+        "--replays-thinking",
+        action=argparse.BooleanOptionalAction,
+        default="auto",
+        help="whether the replies' reasoning will be sent back",
+    )
 
     paid = argparse.ArgumentParser(add_help=False)
     paid.add_argument("--sdk", choices=("anthropic", "openai", "gemini", "bedrock"), help="the client to use")

@@ -1,24 +1,28 @@
 """`cachewrap batch`: splits a file of batch items into a primer and the rest."""
 
 import json
+import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cachewrap._call.batch import prepare
-from cachewrap._call.batch_items import BadItem
+from cachewrap._call.batch import BadItem, prepare
 from cachewrap._call.options import Lifetime
 from cachewrap._cli.console import fail, printable
 
 NAMES = ("primer.jsonl", "rest.jsonl")
 
 
-def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool) -> int:
+def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool | str) -> int:
     paths = [Path(output, name) for name in NAMES]
     try:
         if any(path.exists() and path.samefile(file) for path in paths):
             return fail(f"{file} would be overwritten. Choose another folder with -o.")
-        prepared = prepare(_lines(file), ttl, replays_thinking)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            prepared = prepare(_lines(file), ttl, replays_thinking, "add --no-replays-thinking")
+        for warning in caught:
+            print(warning.message, file=sys.stderr)
         if not any(prepared):
             return fail(f"{file} has no batch items.")
         Path(output).mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.options import environment_mode
 from cachewrap._call.steps import step
 from cachewrap._cli.console import Stop
-from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN
+from cachewrap._core.prompt import BYTES_PER_TOKEN
 from cachewrap._stats.attach import stats
 from cachewrap._wrap import wrap
 from cachewrap.testing import FakeProvider

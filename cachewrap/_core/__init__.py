@@ -1,1 +1,1 @@
-"""The decisions: layout, plan and explanation. Nothing here names a vendor, does I/O or reads a clock."""
+"""The decisions: layout, plan and explanation. Nothing here does I/O, reads a clock or knows a wire format."""

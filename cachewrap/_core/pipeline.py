@@ -1,296 +1,477 @@
 """Takes a request through the core's stages in order: read, lay out, match, plan and remember.
 
-Calls, resends and batches all come through `run`. `write` then makes the request to send, and `feedback` takes what
-the provider's counters say.
+`write` then makes the request to send, and `feedback` takes what the provider's counters say. A call runs the three
+public stages one by one, so that it can ask other workers in between. Anything else calls `run`.
 """
 
+import re
 from array import array
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
 from os import urandom
-from threading import RLock
-from typing import Protocol
+from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from cachewrap._base.data import Json, digest
-from cachewrap._core.layout.choose import (
-    MOST_PLACES,
-    Layout,
-    cached_order,
-    choose_moves,
-    watch_clocks,
-    watch_conversation,
+from cachewrap._base.data import Json, combine
+from cachewrap._base.rules import Rules
+from cachewrap._core import segments
+from cachewrap._core.draft import Draft
+from cachewrap._core.editor import Editor, Repeats
+from cachewrap._core.forecast import Forecast
+from cachewrap._core.head import Head, analyse_head
+from cachewrap._core.layout import Layout
+from cachewrap._core.match import (
+    LAST_TEXTS,
+    Match,
+    Sender,
+    ending_key,
+    identified,
+    match_prompt,
+    prefix_keys,
+    previous_ends,
+    reply_key,
 )
-from cachewrap._core.layout.learned import Turn
-from cachewrap._core.layout.movable import find_movable
-from cachewrap._core.layout.rewrite import move
-from cachewrap._core.plan.constants import MOST_ENTRIES
-from cachewrap._core.plan.forecast import Forecast
-from cachewrap._core.plan.learning import count_return, observe, observe_ending
-from cachewrap._core.plan.match import PrefixMatch, Sender, index_keys, match_prefix, previous_ends
-from cachewrap._core.plan.memory import Memory, PastRequest
-from cachewrap._core.plan.planner import Plan, Planner
-from cachewrap._core.plan.rates import Kind
-from cachewrap._core.plan.routes import find_route, fixed_lines, identifying_text, new_route, routing_key
-from cachewrap._core.plan.segments import divide
-from cachewrap._core.plan.traffic import Endpoint, Route, Traffic
-from cachewrap._core.prompt.blocks import tail_digest, tools_block
-from cachewrap._core.prompt.draft import Draft
-from cachewrap._core.prompt.editor import TOOLS
-from cachewrap._core.prompt.lines import Outline
-from cachewrap._core.prompt.prompt import BYTES_PER_TOKEN, Prompt, build_prompt
-from cachewrap._core.stages import Arranged, Fallback, Given, Planned, Target
+from cachewrap._core.memory import (
+    HISTORY,
+    LATEST,
+    LONGEST_PIECE,
+    SAME_ROUTE,
+    Memory,
+    PastRequest,
+    Segment,
+    response_key,
+)
+from cachewrap._core.planner import MOST_ENTRIES, Plan, Planner
+from cachewrap._core.prompt import BYTES_PER_TOKEN, Prompt
+from cachewrap._core.routes import find_route, fixed_lines, routing_key
+from cachewrap._core.text import WORTH_A_CUT, Outline
+from cachewrap._core.traffic import MOST_PLACES, Traffic
 
 MOST_MESSAGES = 200_000
 MOST_BYTES = 64_000_000
-MOST_OUTLINES = 32
-"""How many blocks at each end of a prompt have their lines remembered."""
+FIRST_TURNS, LAST_BLOCKS, MOST_OUTLINES = 4, 8, 32
+"""A request outlines its head, so many blocks after that and so many at its end. It keeps the most at each end."""
 LONGEST_TEXT = 32_000
-"""Of each that is kept for `show_text`."""
+"""How many bytes of each outlined block are kept for `show_text`."""
 
 
 class Unplannable(Exception):
     """The request is too large, or not of a shape that can be read. It is sent as given."""
 
 
-class Knowledge(Protocol):
-    """What the pipeline needs of a store."""
+class Fallback(IntEnum):
+    """How much is left out of a request, after refusals or by the mode."""
 
-    memory: Memory
-    lock: RLock
-
-
-type Fetch = Callable[[int, int, list[int]], Awaitable[object]]
-"""Brings into memory what other workers know of an endpoint, a route and some index keys."""
-type Stop = Callable[[Arranged], int | list[int]]
-"""For a request whose future is known: how far to write, or the very positions that other requests read."""
+    NONE = 0
+    NO_EDITS = 1
+    SCOPE_ONLY = 2
+    UNTOUCHED = 3
 
 
-async def run(
-    target: Target,
-    body: Json,
-    now: float,
-    store: Knowledge,
-    *,
-    fallback: Fallback = Fallback.NONE,
-    stop: Stop | None = None,
-    fetch: Fetch | None = None,
-    claim: Callable[[Planned], object] | None = None,
-) -> Planned:
-    """`claim` runs under the same lock as planning, or two calls could each expect the other to write."""
-    given = read(target, body)
-    route_key = xxh3(given.identity.encode(), target.endpoint ^ 3)
-    route = await _find_route(given, route_key, store, fetch)
-    with store.lock:
-        traffic = Traffic(store.memory.stats(target.endpoint, Endpoint), store.memory.stats(route, Route))
-        if suspended := traffic.suspended(now) & {"edits", "additions", "writes"}:
-            fallback = max(fallback, Fallback.NO_EDITS if suspended == {"edits"} else Fallback.SCOPE_ONLY)
-        before = store.memory.index.get(given.previous_tail)
-        before = before if before and before.endpoint == target.endpoint else None
-        layout = _choose_layout(given, traffic, before, fallback, now)
-    arranged = _arrange(given, traffic, fallback, layout)
-    keys = index_keys(arranged.prompt)
-    lookups = keys + previous_ends(arranged.prompt)
-    if fetch:
-        others = [given.previous_tail, given.tail, *_latest_keys(traffic), response_key(target, given.previous_id)]
-        await fetch(target.endpoint, route, lookups + others)
-    with store.lock:
-        planned = _plan(arranged, store.memory, [*keys, route_key], lookups, now, stop)
-        if not before:
-            _watch(given, traffic, planned.earlier)
-        if claim:
-            claim(planned)
-    return planned
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Where requests go, and the options that bear on planning them."""
+
+    editor: Editor
+    rules: Rules
+    model: str
+    endpoint: int
+    """A digest of whatever decides which cache they reach."""
+    tenant: int = 0
+    """A digest of the scope and the API, within which a conversation may change its endpoint."""
+    scope: str | None = None
+    ttl: str = "auto"
+    reorder: bool | str = True
+    volatile: tuple[re.Pattern[str], ...] = ()
+    replays_thinking: bool | str = "auto"
+    show_text: bool = False
+    diagnostics: bool = False
 
 
-def read(target: Target, body: Json) -> Given:
-    editor = target.editor
+class Request(NamedTuple):
+    target: Target
+    body: Json
+    time: float
+    betas: str = ""
+    fallback: Fallback = Fallback.NONE
+    kept_alive: bool = False
+    warms_up_to: Callable[[Prompt], int] | None = None
+    """For a pre-warm, this gives how far to write."""
+    known_breakpoints: Callable[[Prompt], list[int]] | None = None
+    """For a request of a job, this gives the positions that the others read. Nothing is then moved."""
+
+
+class Given(NamedTuple):
+    """A request as the caller gave it, and the keys by which it is known."""
+
+    request: Request
+    draft: Draft
+    head: Head
+    previous_id: str | None
+    """The id of the stored history that it continues."""
+    repeats: Repeats
+    route_key: int
+    history_key: int
+    previous_history_key: int
+    """What `history_key` was for the conversation's previous request, if the history has only grown."""
+
+
+class Arranged(NamedTuple):
+    """A request with its stable parts first."""
+
+    given: Given
+    traffic: Traffic
+    fallback: Fallback
+    is_bound: bool
+    """It would have been open to edits, but for the reasoning that the model binds to it."""
+    layout: Layout
+    prompt: Prompt
+    prefix_keys: list[int]
+
+
+class Planned(NamedTuple):
+    """A request with its breakpoints chosen."""
+
+    target: Target
+    given: Given
+    arranged: Arranged
+    traffic: Traffic
+    prompt: Prompt
+    match: Match
+    planner: Planner
+    plan: Plan
+    adds_breakpoints: bool
+    past: PastRequest
+    """How it is remembered."""
+    recent: list[PastRequest]
+    """The last request on its route, at its endpoint, with its messages, and with each of its new texts."""
+    replaced: int
+    """The name of a past request that this one contains whole, and so replaces; or 0."""
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.arranged.layout.moves or self.plan.cuts)
+
+    @property
+    def tokens_per_byte(self) -> float:
+        return self.traffic.endpoint.token_scale / BYTES_PER_TOKEN
+
+
+def run(request: Request, memory: Memory) -> Planned:
+    return plan(lay_out(read(request, memory), memory), memory)
+
+
+# Read
+
+
+def read(request: Request, memory: Memory) -> Given:
+    target, editor = request.target, request.target.editor
     try:
-        draft = Draft(editor, body)
+        draft = Draft(editor, request.body)
     except TypeError, AttributeError:
         raise Unplannable from None
-    system = "\n".join([text for _, _, text in draft.system_texts])
-    if len(draft.rows) > MOST_MESSAGES or len(system) > MOST_BYTES:
+    if len(draft.rows) > MOST_MESSAGES:
         raise Unplannable
-    tools, movable = tools_block(editor, draft.contents[TOOLS]), find_movable(draft, target.volatile)
-    scope = xxh3(f"{target.scope!r}{editor.name}{target.is_shadow}".encode())
-    values = {one.key: one.value for one in movable[:MOST_PLACES]}
+    head_digest, messages = xxh3(draft.digests[: draft.head_rows]), draft.digests[draft.head_rows :]
+    key = (head_digest, editor, target.volatile)
+    head = memory.heads.get(key) or memory.keep_head(key, analyse_head(draft, head_digest, target.volatile))
+    identifying = messages[:1] if head.system_size < WORTH_A_CUT else ()
     return Given(
-        *(target, draft, tools, identifying_text(draft, system)),
-        *(editor.previous(body), editor.repeats(body, target.betas), movable),
-        turn=Turn(xxh3(system.encode(), xxh3(tools.data or b"")), values),
-        tail=tail_digest(draft, scope, len(draft.rows)),
-        previous_tail=tail_digest(draft, scope, draft.reply.start) if draft.reply else 0,
+        request=request,
+        draft=draft,
+        head=head,
+        previous_id=editor.previous(request.body),
+        repeats=editor.repeats(request.body, request.betas),
+        route_key=combine(SAME_ROUTE, target.endpoint, head_digest, *identifying),
+        history_key=combine(HISTORY, target.tenant, xxh3(messages)),
+        previous_history_key=combine(HISTORY, target.tenant, xxh3(messages[: draft.reply.start - draft.head_rows])),
     )
 
 
-async def _find_route(given: Given, key: int, store: Knowledge, fetch: Fetch | None) -> int:
-    """`key` is the index key of a request with the very same identifying text."""
-    if same := store.memory.index.get(key):
-        return same.route
-    endpoint = given.target.endpoint
-    fixed = fixed_lines(given.identity, endpoint)
-    with store.lock:
-        route = find_route(store.memory, fixed)
-    if not route and fetch:  # a new worker needs what the route has learned before it chooses a layout
-        await fetch(endpoint, digest(fixed.sample), [key, given.previous_tail, *fixed.sample])
-        if other := next(filter(None, map(store.memory.index.get, [key, *fixed.sample])), None):
-            await fetch(endpoint, other.route, [])
-    with store.lock:
-        return (route or find_route(store.memory, fixed) or new_route(store.memory, fixed)).key
+# Lay out
 
 
-def _watch(given: Given, traffic: Traffic, earlier: PastRequest | None) -> None:
-    """Learns from how a request differs from its conversation's previous one."""
-    turn = earlier.turn if earlier and earlier.endpoint == given.target.endpoint else None
-    if turn and given.movable:
-        watch_conversation(traffic.route.layout, given.movable, turn.values)
+def lay_out(given: Given, memory: Memory) -> Arranged:
+    request, target, draft = given.request, given.request.target, given.draft
+    same_route = memory.index.get(given.route_key)
+    route = same_route.route if same_route else find_route(memory, fixed_lines(draft, target.endpoint))
+    traffic = memory.traffic(target.endpoint, route)
+    previous = _previous(given, memory)
 
+    traffic.watch_request(given.head, _shows_reasoning(draft, target), given.previous_id is not None, request.time)
+    _watch_conversation(given, traffic, previous)
 
-def _choose_layout(
-    given: Given, traffic: Traffic, before: PastRequest | None, fallback: Fallback, now: float
-) -> Layout | None:
-    """None where the prompt may not be edited at all."""
-    target, draft, rules, (endpoint, route) = given.target, given.draft, given.target.rules, traffic
-    endpoint.continued_by_id |= given.previous_id is not None
-    watch_clocks(route.layout, given.movable, now)
-    if before:
-        _watch(given, traffic, before)
+    fallback = max(request.fallback, _after_failures(traffic, request.time))
+    is_open = not fallback and _is_open_to_edits(given, traffic)
+    is_bound = is_open and not may_edit(draft, target, traffic.route.has_sent_reasoning)
+    layout = Layout(draft, target.rules, anywhere=target.reorder == "anywhere")
+    if is_open and not request.known_breakpoints:
+        _move(layout, given, traffic, is_bound)
 
-    caches = rules.caches or (rules.caching == "unknown" and (endpoint.has_hit or bool(target.volatile)))
-    if not caches or target.reorder is False or fallback or given.previous_id or given.repeats:
-        return None
-    if rules.binds_thinking:
-        is_safe = target.replays_thinking is False or (
-            target.replays_thinking == "auto" and target.editor.thinking_is_off(draft.given, rules)
-        )
-        if not is_safe or draft.holds_reasoning() or target.editor.opens_thread(draft.given):
-            return None
-    if target.reorder == "cuts":
-        return Layout()
-    anywhere = target.reorder == "anywhere"
-    # Where an answer may be continued on another worker, nothing that was learned may shape the prompt.
-    return Layout(
-        () if rules.continues else cached_order(route.layout, draft),
-        *choose_moves(draft, rules, given.movable, {} if rules.continues else route.layout.moving, anywhere),
-        system_as_message=anywhere and rules.implicit_marker and not endpoint.continued_by_id,
-    )
-
-
-def _arrange(given: Given, traffic: Traffic, fallback: Fallback, layout: Layout | None) -> Arranged:
-    target, draft, moves = given.target, given.draft, list[str]()
-    if layout is not None:
-        draft = move(draft, target.rules, layout, target.volatile, target.reorder == "anywhere", moves)
-    root = response_key(target, given.previous_id) if given.previous_id else target.endpoint
-    prompt = build_prompt(draft, target.rules, root, None if TOOLS in draft.edited else given.tools)
+    root = response_key(target.endpoint, given.previous_id) if given.previous_id else target.endpoint
+    known = previous or memory.index.get(combine(LATEST, route))
+    prompt = Prompt(layout.draft, target.rules, root, is_open and not is_bound, known.blocks if known else None)
     if not 0 < prompt.end <= MOST_BYTES:
         raise Unplannable
-    return Arranged(given, traffic, fallback, layout is not None, layout or Layout(), tuple(moves), prompt)
+    return Arranged(given, traffic, fallback, is_bound, layout, prompt, prefix_keys(prompt))
 
 
-def _plan(
-    arranged: Arranged, memory: Memory, keys: list[int], lookups: list[int], now: float, stop: Stop | None
-) -> Planned:
-    given, traffic, prompt, index = arranged.given, arranged.traffic, arranged.prompt, memory.index
-    target, rules, is_whole = given.target, given.target.rules, given.previous_id is None
-    match = match_prefix(prompt, index, lookups, given.previous_tail, arranged.layout.moved, arranged.may_edit, now)
-    observe_ending(traffic, prompt, match)
-    latest, parent = _latest_keys(traffic), match.parent
-    segments = divide(prompt, match, traffic, index.get(latest[0]), arranged.may_edit)
-    continued = None if is_whole else index.get(response_key(target, given.previous_id))
-    if continued:
-        count_return(traffic, rules, Sender(continued, 0, continued.end), now)
-    elif is_whole and not stop and rules.caching == "markers":
-        observe(traffic, prompt, match, segments, now)
-    for stats in traffic:
-        stats.calls += 1
-    traffic.route.openings += match.situation == Kind.OPENING
+def _previous(given: Given, memory: Memory) -> PastRequest | None:
+    """The request that had this one's whole history up to its last reply, if just one conversation did."""
+    return identified(memory.index, given.previous_history_key) if given.draft.reply else None
 
-    tokens_per_byte = traffic.endpoint.token_scale / BYTES_PER_TOKEN
-    planner = Planner(
-        prompt, match, segments, rules.minimum / tokens_per_byte, target.editor.implicit_choice(given.draft.given)
+
+def _watch_conversation(given: Given, traffic: Traffic, previous: PastRequest | None) -> None:
+    if given.head.movable and previous and previous.endpoint == traffic.endpoint.key:
+        traffic.watch_conversation(given.head.movable, previous.values)
+
+
+def _shows_reasoning(draft: Draft, target: Target) -> bool:
+    """The last reply is enough to keep us from offering `replays_thinking=False`. Any row shows it to be false."""
+    if not target.rules.binds_thinking:
+        return False
+    return draft.holds_reasoning if target.replays_thinking is False else draft.reply_holds_reasoning()
+
+
+def _after_failures(traffic: Traffic, now: float) -> Fallback:
+    suspended = traffic.suspended(now)
+    if "additions" in suspended or "writes" in suspended:
+        return Fallback.SCOPE_ONLY
+    return Fallback.NO_EDITS if "edits" in suspended else Fallback.NONE
+
+
+def _is_open_to_edits(given: Given, traffic: Traffic) -> bool:
+    target = given.request.target
+    if target.reorder is False or given.previous_id or given.repeats:
+        return False
+    if target.rules.caching == "unknown":
+        return traffic.endpoint.has_hit or bool(target.volatile)
+    return target.rules.caches
+
+
+def may_edit(draft: Draft, target: Target, has_sent_reasoning: bool = False) -> bool:
+    """Whether the rules, or the caller, say that no reasoning can come back behind an edit of this prompt.
+
+    Traffic cannot prove that, so what was learned only ever overrules the caller's word.
+    """
+    if not target.rules.binds_thinking:
+        return True
+    if target.replays_thinking is True or draft.editor.opens_thread(draft.given):
+        return False
+    has_word = target.replays_thinking is False and not has_sent_reasoning
+    return (has_word or draft.editor.thinking_is_off(draft.given, target.rules)) and not draft.holds_reasoning
+
+
+def _move(layout: Layout, given: Given, traffic: Traffic, is_bound: bool) -> None:
+    target, rules, head, route = given.request.target, given.request.target.rules, given.head, traffic.route
+    if not is_bound and target.reorder == "anywhere" and rules.implicit_marker and not traffic.endpoint.continued_by_id:
+        layout.make_system_markable()
+    # Where an answer may be continued on another worker, nothing that was learned may shape the prompt.
+    cached_ranks = head.tool_ranks if rules.continues else route.tool_orders.get(head.tool_set, head.tool_ranks)
+    if cached_ranks != head.tool_ranks and not (is_bound and rules.binds_tool_order):
+        layout.order_tools(head.tool_ranks, cached_ranks)
+    if head.movable and not is_bound:
+        layout.move_system_text(head.movable, {} if rules.continues else route.moving)
+    if target.volatile and not is_bound:
+        layout.move_user_text(target.volatile)
+
+
+# Match and plan
+
+
+def lookups(arranged: Arranged) -> list[int]:
+    """Every index key that `plan` starts from, for a store that must fetch them from other workers first."""
+    given, prompt, target = arranged.given, arranged.prompt, arranged.given.request.target
+    return [
+        *arranged.prefix_keys,
+        *previous_ends(prompt),
+        *_latest_keys(arranged),
+        given.previous_history_key,
+        ending_key(prompt, target.tenant, prompt.draft.reply.start),
+        reply_key(prompt, target.tenant, prompt.draft.reply_before(prompt.draft.reply.start)),
+        response_key(target.endpoint, given.previous_id),
+    ]
+
+
+def plan(arranged: Arranged, memory: Memory) -> Planned:
+    """It holds the lock throughout, or two calls could each expect the other to write."""
+    given, traffic, prompt = arranged.given, arranged.traffic, arranged.prompt
+    target = given.request.target
+    with memory.lock:
+        match = _match(arranged, memory)
+        segments.count_ending(traffic, prompt, match)
+        divided = segments.divide(prompt, match, traffic)
+        _learn(arranged, match, divided)
+
+        minimum = target.rules.minimum * BYTES_PER_TOKEN / traffic.endpoint.token_scale
+        planner = Planner(prompt, match, divided, minimum)
+        adds_breakpoints = target.rules.caching == "markers" and arranged.fallback < Fallback.SCOPE_ONLY
+        chosen = _choose_breakpoints(arranged, planner) if adds_breakpoints else planner.leave()
+
+        latest_keys = _latest_keys(arranged) + _text_keys(prompt, match, target.endpoint)
+        recent = list(filter(None, map(memory.index.get, latest_keys)))
+        past = _as_past(arranged, planner, chosen, latest_keys, memory)
+        memory.add(past)
+        memory.drop(replaced := _replaced(prompt, match))
+    return Planned(
+        target=target,
+        given=given,
+        arranged=arranged,
+        traffic=traffic,
+        prompt=prompt,
+        match=match,
+        planner=planner,
+        plan=chosen,
+        adds_breakpoints=adds_breakpoints,
+        past=past,
+        recent=recent,
+        replaced=replaced,
     )
-    steers = rules.caching == "markers" and arranged.fallback < Fallback.SCOPE_ONLY
-    plan = _choose_breakpoints(arranged, planner, now, stop) if steers else planner.leave()
 
-    earlier = continued or match.previous or (parent if match.situation == Kind.APPENDED else None)
+
+def _match(arranged: Arranged, memory: Memory) -> Match:
+    given, prompt, target = arranged.given, arranged.prompt, arranged.given.request.target
+    match = match_prompt(
+        prompt,
+        memory.index,
+        keys=arranged.prefix_keys + previous_ends(prompt),
+        previous=_previous(given, memory),
+        scope=target.tenant,
+        moved=len(arranged.layout.moved),
+        now=given.request.time,
+    )
+    if given.previous_id:
+        return match._replace(previous=memory.index.get(response_key(target.endpoint, given.previous_id)))
+    return match
+
+
+def _learn(arranged: Arranged, match: Match, divided: list[Segment]) -> None:
+    given, traffic, prompt, request = arranged.given, arranged.traffic, arranged.prompt, arranged.given.request
+    _watch_conversation(given, traffic, match.previous)
+    if given.previous_id:
+        if match.previous:
+            segments.count_return(traffic, prompt.rules, Sender(match.previous, 0, match.previous.end), request.time)
+    elif prompt.rules.caching == "markers" and not (request.warms_up_to or request.known_breakpoints):
+        segments.count_segments(traffic, prompt, match, divided, request.time)
+    traffic.count_call(match.relation, request.time)
+
+
+def _choose_breakpoints(arranged: Arranged, planner: Planner) -> Plan:
+    given, prompt, request = arranged.given, arranged.prompt, arranged.given.request
+    lifetimes = prompt.rules.choices(request.target.ttl)
+    if given.previous_id:
+        return planner.resume(lifetimes[0])
+    if request.warms_up_to:
+        return planner.up_to(request.warms_up_to(prompt), lifetimes[0])
+    if given.repeats == "prompt and breakpoints":
+        return planner.fixed(lifetimes[0])
+    if request.known_breakpoints:
+        return planner.only_at(request.known_breakpoints(prompt), lifetimes[0])
+    forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, request.time)
+    return planner.cheapest(forecast, at_least=prompt.end if request.target.editor.opens_thread(request.body) else 0)
+
+
+# Remember
+
+
+def _latest_keys(arranged: Arranged) -> list[int]:
+    """The index keys of whichever request came last on this route, at this endpoint and with these messages."""
+    traffic = arranged.traffic
+    return [combine(LATEST, traffic.route.key), combine(LATEST, traffic.endpoint.key), arranged.given.history_key]
+
+
+def _text_keys(prompt: Prompt, match: Match, endpoint: int) -> list[int]:
+    """The index keys of whichever request last had each of this one's new texts, at both of its ends."""
+    texts = {*prompt.texts[:LAST_TEXTS], *prompt.texts[-LAST_TEXTS:]}
+    return [
+        combine(LONGEST_PIECE, endpoint, prompt.outline(i).longest) for i in texts if prompt.ends[i + 1] > match.end
+    ]
+
+
+def _as_past(arranged: Arranged, planner: Planner, chosen: Plan, latest_keys: list[int], memory: Memory) -> PastRequest:
+    given, traffic, prompt, match = arranged.given, arranged.traffic, arranged.prompt, planner.match
+    request, target, is_whole = given.request, given.request.target, given.previous_id is None
+    entries = chosen.entries_after(match.cached.entries, request.time)
     outlines, own_bytes = _outlines(prompt, match)
-    new_texts = [index for index in prompt.texts[:2] + prompt.texts[-2:] if prompt.ends[index + 1] > match.end]
-    latest += [given.tail, *{prompt.outline(i).landmark ^ target.endpoint for i in new_texts}]
-    recent = list(filter(None, map(index.get, latest)))
-    past = PastRequest(
-        *(int.from_bytes(urandom(8)), now, target.endpoint, traffic.route.key, xxh3(target.model.encode())),
-        index_keys=array("Q", [*keys, *latest, *traffic.route.lines] if is_whole else []),
-        keys=array("Q", prompt.keys),
-        ends=array("I", prompt.ends),
+
+    endings = (
+        ending_key(prompt, target.tenant, len(prompt.draft.rows)),
+        reply_key(prompt, target.tenant, prompt.draft.reply),
+    )
+    identifying = [given.history_key, *filter(None, endings)]
+    keys = [*arranged.prefix_keys, *latest_keys, *identifying, given.route_key, *traffic.route.lines]
+    if request.kept_alive and entries:  # all who keep this entry alive look for its last sender
+        keys.append(prompt.key(entries[-1].position))
+    return PastRequest(
+        name=int.from_bytes(urandom(8)),
+        time=request.time,
+        endpoint=target.endpoint,
+        route=traffic.route.key,
+        model=xxh3(target.model.encode()),
+        betas=xxh3(request.betas.encode()),
+        head=given.head.digest,
+        history=given.history_key,
+        values={one.key: one.value for one in given.head.movable[:MOST_PLACES]},
+        moved=len(arranged.layout.moved),
+        blocks=prompt.blocks,
+        roots=prompt.roots,
+        settings=prompt.settings,
         tools_end=prompt.tools_end,
         head_end=prompt.head_end,
         reply_end=prompt.reply_end,
         end=prompt.end,
-        settings=prompt.settings,
-        match=match.end,
-        segments=segments if is_whole else [],
-        entries=plan.entries_after(match.entries, now),
-        other_entries=match.other_entries[-MOST_ENTRIES:],
-        turn=given.turn._replace(moved=arranged.layout.moved, edited=bool(arranged.moves or plan.cuts)),
         outlines=outlines,
         own_bytes=own_bytes,
-        betas=target.betas,
-    )
-    if rules.affinity_field or rules.affinity_header:
-        # A job's request goes where its prefix was written, however quickly it follows.
-        reads = stop and isinstance(known := stop(arranged), list) and match.end >= max(known, default=0) > 0
-        follows = earlier or (parent if reads and match.end > prompt.head_end else None)
-        past.affinity = routing_key(prompt, match, traffic.route, follows, target.endpoint, target.scope, now)
-    if target.show_text:
-        past.texts = {index: b"\n".join(prompt.lines(index))[:LONGEST_TEXT] for index in outlines}
-    if target.kept_alive and past.entries:  # all who keep this entry alive look for its last sender
-        past.index_keys.append(prompt.key(past.entries[-1].position))
-    memory.add(past)
-    superseded = parent.name if parent and match.end == parent.end < prompt.end and parent.ready is not None else 0
-    memory.drop(superseded)
-    return Planned(
-        *(given, arranged, traffic, prompt, match, planner, plan, past),
-        *(tokens_per_byte, steers, earlier, recent, superseded),
+        match=match.end,
+        segments=planner.segments if is_whole else [],
+        entries=entries,
+        other_entries=match.cached.others[-MOST_ENTRIES:],
+        routing_key=_routing_key(arranged, match),
+        index_keys=array("Q", keys if is_whole else []),
+        ambiguous_keys=[key for key in identifying if _is_anothers(key, memory, given, match)],
+        texts=_texts(prompt, outlines) if target.show_text else None,
     )
 
 
-def _choose_breakpoints(arranged: Arranged, planner: Planner, now: float, stop: Stop | None) -> Plan:
-    given, target = arranged.given, arranged.given.target
-    lifetimes = target.rules.choices(target.ttl)
-    if given.previous_id:
-        return planner.resume(lifetimes[0])
-    if isinstance(known := stop(arranged) if stop else None, int):
-        return planner.up_to(known, lifetimes[0])
-    if given.repeats == "prompt and breakpoints":
-        return planner.fixed(lifetimes[0])
-    if known is not None:
-        return planner.only_at(known, lifetimes[0])
-    forecast = Forecast(arranged.traffic, target.rules, lifetimes, target.kept_alive, now)
-    return planner.choose(
-        forecast, at_least=arranged.prompt.end if target.editor.opens_thread(given.draft.given) else 0
-    )
+def _is_anothers(key: int, memory: Memory, given: Given, match: Match) -> bool:
+    """Whether another conversation has this key too, as all do that open with "Hello" behind their own heads."""
+    if not (other := memory.index.get(key)):
+        return False
+    is_ours = other is match.previous or (other.head, other.history) == (given.head.digest, given.history_key)
+    return not is_ours or key in other.ambiguous_keys
 
 
-def _outlines(prompt: Prompt, match: PrefixMatch) -> tuple[dict[int, Outline], int]:
-    """Those of the blocks at both ends, and the bytes of those that are new. The rest are an earlier request's."""
-    parent, known, count = match.parent, prompt.count(match.end), len(prompt.blocks)
-    kept = {index: outline for index, outline in parent.outlines.items() if index < known} if parent else {}
-    own_bytes = parent.own_bytes if parent and match.end == parent.end else 0  # it is about to be dropped
-    opening = range(min(prompt.count(prompt.head_end) + 4, count, MOST_OUTLINES))
-    for index in {*opening, *range(max(known, count - 8), count), *prompt.texts[-2:]} - kept.keys():
+def _routing_key(arranged: Arranged, match: Match) -> int:
+    prompt, request = arranged.prompt, arranged.given.request
+    if not (prompt.rules.affinity_field or prompt.rules.affinity_header):
+        return 0
+    # A job's request goes where its prefix was written, however quickly it follows.
+    known = max(request.known_breakpoints(prompt), default=0) if request.known_breakpoints else 0
+    only_reads = match.end >= known > 0 and match.end > prompt.head_end
+    follows = match.previous or (match.parent if only_reads else None)
+    return routing_key(prompt, match, arranged.traffic, follows, request.target.scope, request.time)
+
+
+def _outlines(prompt: Prompt, match: Match) -> tuple[dict[int, Outline], int]:
+    """The outlines of the blocks at both ends, and the bytes of those that no earlier request has."""
+    parent, shared, count = match.parent, prompt.count(match.end), len(prompt.blocks.digests)
+    kept = {index: outline for index, outline in parent.outlines.items() if index < shared} if parent else {}
+    own_bytes = parent.own_bytes if parent and match.end == parent.end else 0  # it is about to be replaced
+    opening = range(min(prompt.count(prompt.head_end) + FIRST_TURNS, count, MOST_OUTLINES))
+    for index in {*opening, *range(max(shared, count - LAST_BLOCKS), count), *prompt.texts[-LAST_TEXTS:]} - kept.keys():
         kept[index] = prompt.outline(index)
         own_bytes += kept[index].weight
-    for index in sorted(kept)[MOST_OUTLINES:-MOST_OUTLINES] if len(kept) > 2 * MOST_OUTLINES else ():
+    for index in sorted(kept)[MOST_OUTLINES:-MOST_OUTLINES]:
         own_bytes -= kept.pop(index).weight
     return kept, max(own_bytes, 0)
 
 
-def _latest_keys(traffic: Traffic) -> list[int]:
-    """The index keys of whichever request came last on this route, and at this endpoint."""
-    return [traffic.route.key ^ 1, traffic.endpoint.key ^ 1]
+def _texts(prompt: Prompt, blocks: Iterable[int]) -> dict[int, bytes]:
+    return {index: b"".join(prompt.pieces(index))[:LONGEST_TEXT] for index in blocks}
 
 
-def response_key(target: Target, response_id: str | None) -> int:
-    """The index key of the request that had this response."""
-    return xxh3(str(response_id).encode(), target.endpoint)
+def _replaced(prompt: Prompt, match: Match) -> int:
+    parent = match.parent
+    return parent.name if parent and parent.ready is not None and match.end == parent.end < prompt.end else 0

@@ -6,7 +6,7 @@ from typing import Any
 from cachewrap._base.data import Json, dig, only
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, TOOLS, Content, Editor, Repeats
+from cachewrap._core.editor import FIRST_MESSAGE, TOOLS, Content, Editor, Repeats
 from cachewrap._dialects.messages import (
     MESSAGES,
     MessagesEditor,

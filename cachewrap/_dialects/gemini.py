@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from cachewrap._base.data import Json, dig, only, without
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Editor
+from cachewrap._core.editor import FIRST_MESSAGE, SYSTEM, TOOLS, Content, Editor
 from cachewrap._dialects.reader import Dialect, Reader
 
 _STORED = ("systemInstruction", "tools", "toolConfig")

@@ -9,7 +9,7 @@ from typing import Any
 from cachewrap._base.data import Json, dig, fields
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.prompt.editor import Editor, Repeats
+from cachewrap._core.editor import Editor, Repeats
 from cachewrap._dialects.reader import Dialect, Reader
 
 _MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
@@ -65,6 +65,7 @@ class MessagesEditor(Editor):
     breakpoint_field = "cache_control"
     media_kinds = frozenset({"image"})
     nested_fields = ("content", "source", "tool", "definition")
+    beta_header = "anthropic-beta"
     late_tool = "a tool_addition block in a later system message"
     prefix_fields = frozenset({
         *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from cachewrap._base.data import Json, dig, fields, only, without
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.prompt.editor import FIRST_MESSAGE, SYSTEM, Content, Editor
+from cachewrap._core.editor import FIRST_MESSAGE, SYSTEM, Content, Editor
 from cachewrap._dialects.messages import MESSAGES, cache_control, holds_thinking_block, smallest_output
 from cachewrap._dialects.reader import Dialect, Reader
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from cachewrap._base.data import Json, dig, fields
 from cachewrap._base.usage import Usage
-from cachewrap._core.prompt.editor import Editor
+from cachewrap._core.editor import Editor
 
 # Gateways mix the formats' fields, so each of these is looked for in all of them.
 _TOOL_USES = ("server_tool_use", "server_tool_use_details", "serverToolUsage")

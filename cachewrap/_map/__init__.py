@@ -4,16 +4,15 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import SYNC, Driver, drive
-from cachewrap._base.rules import rules_for
 from cachewrap._call import steps
+from cachewrap._call.batch import read_priced, warn_of_uncut
 from cachewrap._call.options import Options, checked
-from cachewrap._core.job.prompts import UNREAD, JobPrompt, read_prompt
-from cachewrap._core.job.schedule import Schedule
-from cachewrap._core.job.tree import shared_prefixes
+from cachewrap._core.schedule import Schedule
+from cachewrap._core.tree import UNREAD, JobPrompt, shared_prefixes
 from cachewrap._map.job import Job, OnResult
 from cachewrap._sdks.adapter import SdkMethod, describe
 
@@ -27,7 +26,7 @@ def map[R](  # type: ignore[overload-overlap]
     *,
     concurrency: int = 16,
     on_result: OnResult | None = None,
-    replays_thinking: bool = False,
+    replays_thinking: bool | Literal["auto"] | None = None,
 ) -> Coroutine[Any, Any, list[R | Exception]]: ...
 @overload
 def map[R](
@@ -36,7 +35,7 @@ def map[R](
     *,
     concurrency: int = 16,
     on_result: OnResult | None = None,
-    replays_thinking: bool = False,
+    replays_thinking: bool | Literal["auto"] | None = None,
 ) -> list[R | Exception]: ...
 def map(
     method: Callable[..., Any],
@@ -44,7 +43,7 @@ def map(
     *,
     concurrency: int = 16,
     on_result: OnResult | None = None,
-    replays_thinking: bool = False,
+    replays_thinking: bool | Literal["auto"] | None = None,
 ) -> Any:
     """Calls `method(**request)` for each request, so that each shared prefix is written once and then read.
 
@@ -55,25 +54,25 @@ def map(
     An error that would fail every call, an interrupt or an error in `on_result` stops the job: no call starts, those
     in flight are delivered, and it is raised with the list so far as its `results`.
 
-    Pass `replays_thinking=True` if the replies' reasoning will be sent back. No text is then cut on a model that binds
-    its reasoning to the prompt.
+    `replays_thinking` is the option of `wrap`, and by default the step's or the client's. On a model that binds its
+    reasoning to the prompt, text is cut only if it is False; a warning says what that would save.
     """
     given = _listed(requests)
     if isinstance(method, partial) and not method.args:
         given, method = [method.keywords | request for request in given], method.func
-    sdk, options = _checked_method(method, given)
+    sdk, client_options = _checked_method(method, given)
     if type(concurrency) is not int or concurrency < 1:
         raise ValueError(f"concurrency={concurrency!r} is not valid. Give the most calls to have in flight, from 1.")
     if on_result is not None and (not callable(on_result) or (iscoroutinefunction(on_result) and not sdk.is_async)):
         raise TypeError("on_result takes a function of an index and a result. It may be async only if the method is.")
     # The schedule does what holding would, and the next reader of each prefix is about to start.
-    own = checked({"replays_thinking": replays_thinking, "hold": 0, "keep_alive": False})
-    if options.replays_thinking is True:  # the caller's word, which a default must not overrule
-        del own["replays_thinking"]
-    step = steps.Step(None, own).begin(steps.current.get())
+    word = {} if replays_thinking is None else {"replays_thinking": replays_thinking}
+    step = steps.Step(None, checked({"hold": 0, "keep_alive": False} | word)).begin(steps.current.get())
+    options = steps.options_in(step, client_options)
 
     def plan() -> tuple[list[JobPrompt], Schedule]:
         prompts = [_read(sdk, options, request) if options.mode == "on" else UNREAD for request in given]
+        warn_of_uncut(prompts, options.ttl, "add replays_thinking=False", primed=False)
         return prompts, Schedule(shared_prefixes(prompts, options.ttl), concurrency)
 
     async def work(driver: Driver) -> list[Any]:
@@ -107,14 +106,13 @@ def _checked_method(method: Any, requests: list[Json]) -> tuple[SdkMethod, Optio
     for index, request in enumerate(requests):
         if request.get("stream"):
             raise ValueError(f"{_NO_STREAMS} Remove stream=True from requests[{index}].")
-    return sdk, steps.options_in(steps.current.get(), sdk.options)
+    return sdk, sdk.options
 
 
 def _read(sdk: SdkMethod, options: Options, request: Json) -> JobPrompt:
     requested = str(request.get("model") or request.get("modelId"))
-    provider, model = options.provider or sdk.provider, options.hinted_model(requested) or requested
     try:
-        (editor, _), body = sdk.read(request, provider, model)
-        return read_prompt(editor, rules_for(provider, editor.name, model, options.rules), requested, body)
+        (editor, _), body = sdk.read(request, *options.behind(sdk.provider, requested))
+        return read_priced(options.destination(editor, sdk.provider, requested), body)
     except Exception:  # it is sent all the same, and the SDK or the provider will say what is wrong with it
         return UNREAD

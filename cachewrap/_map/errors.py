@@ -3,7 +3,7 @@
 import re
 
 from cachewrap._base.data import dig
-from cachewrap._call.resend import is_by_policy
+from cachewrap._call.call import BY_POLICY
 
 _OF_THE_ACCOUNT = re.compile(
     r"api.key (is )?(not valid|expired|invalid)|credit balance|insufficient_quota|resolve authentication"
@@ -18,7 +18,7 @@ def fails_every_call(error: Exception, may_be_the_model: bool) -> bool:
     status, message = _status(error), str(error).lower()
     if status in (401, 402) or _OF_THE_ACCOUNT.search(message):
         return True
-    if not may_be_the_model or is_by_policy(message) or re.search(r"\bfile", message):
+    if not may_be_the_model or BY_POLICY.search(message) or re.search(r"\bfile", message):
         return False
     return status == 403 or (status == 404 and "model" in message)
 

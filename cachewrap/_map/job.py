@@ -18,9 +18,9 @@ from cachewrap._base.drivers import SYNC, Driver, Signal
 from cachewrap._base.progress import Advance, progress
 from cachewrap._base.stats import dollars
 from cachewrap._call import steps
-from cachewrap._call.call import foreseen
-from cachewrap._core.job.prompts import UNREAD, JobPrompt
-from cachewrap._core.job.schedule import Schedule, Turn
+from cachewrap._call.call import known_breakpoints
+from cachewrap._core.schedule import Schedule, Scheduled
+from cachewrap._core.tree import UNREAD, JobPrompt
 from cachewrap._map.errors import fails_every_call
 from cachewrap._stats.attach import link
 
@@ -53,7 +53,7 @@ class Job:
         self._tasks: set[asyncio.Task[None]] = set()
         # The calls share these with the caller's thread. None needs a lock, which an interrupt could leave held.
         self._in_flight: set[int] = set()
-        self._ended: deque[tuple[Turn, Any]] = deque()
+        self._ended: deque[tuple[Scheduled, Any]] = deque()
         self._changed = Signal()
         self._has_answer = False
         self._stopped_by: BaseException | None = None
@@ -82,38 +82,40 @@ class Job:
         try:
             while self._delivered < len(self.requests) and not self._stopped_by:
                 while self._started - self._delivered < self.concurrency and (
-                    turn := self.schedule.start(time.monotonic())
+                    scheduled := self.schedule.start(time.monotonic())
                 ):
-                    self._start(turn)
+                    self._start(scheduled)
                 await self._deliver(advance)
         except (Exception, KeyboardInterrupt, SystemExit, asyncio.CancelledError) as error:
             self._stopped_by = error
 
-    def _start(self, turn: Turn) -> None:
+    def _start(self, scheduled: Scheduled) -> None:
         self._started += 1
         if self.driver is SYNC:
-            self._threads.submit(copy_context().run, lambda: SYNC.run(self._call(turn)))
+            self._threads.submit(copy_context().run, lambda: SYNC.run(self._call(scheduled)))
         else:
-            self._tasks.add(task := asyncio.create_task(self._call(turn), name="cachewrap"))
+            self._tasks.add(task := asyncio.create_task(self._call(scheduled), name="cachewrap"))
             task.add_done_callback(self._tasks.discard)
 
-    async def _call(self, turn: Turn) -> None:
-        self._in_flight.add(turn.request)  # before the check, so that a job which stops either prevents or awaits it
+    async def _call(self, scheduled: Scheduled) -> None:
+        self._in_flight.add(
+            scheduled.request
+        )  # before the check, so that a job which stops either prevents or awaits it
         try:
             if not self._stopped_by:
-                self._ended.append((turn, await self._result(turn)))
+                self._ended.append((scheduled, await self._result(scheduled)))
         except BaseException as error:  # a hook's sys.exit, say. With no result to come, the job would never end.
             self._stopped_by = self._stopped_by or error
         finally:
-            self._in_flight.discard(turn.request)
+            self._in_flight.discard(scheduled.request)
             self._changed.fire()
 
-    async def _result(self, turn: Turn) -> Any:
-        prompt = self.prompts[turn.request]
-        stop = None if prompt is UNREAD else partial(prompt.as_sent, turn.positions)
+    async def _result(self, scheduled: Scheduled) -> Any:
+        prompt = self.prompts[scheduled.request]
+        shared = None if prompt is UNREAD else partial(prompt.as_sent, scheduled.positions)
         try:
-            with Binding(steps.current, self.step), Binding(foreseen, stop):
-                result = await self.driver.result(self.method(**self.requests[turn.request]))
+            with Binding(steps.current, self.step), Binding(known_breakpoints, shared):
+                result = await self.driver.result(self.method(**self.requests[scheduled.request]))
         except Exception as error:
             if fails_every_call(error, may_be_the_model=self._has_one_model and not self._has_answer):
                 self._stopped_by = self._stopped_by or error
@@ -127,15 +129,15 @@ class Job:
         if not self._ended and (self._in_flight or not self._stopped_by):
             await self.driver.wait(LONGEST_SLEEP, self._changed)
         while self._ended:
-            turn, result = self._ended[0]
-            self._results[turn.request] = result
+            scheduled, result = self._ended[0]
+            self._results[scheduled.request] = result
             if isinstance(result, Exception):
-                self.schedule.failed(turn)
+                self.schedule.failed(scheduled)
             else:
-                self.schedule.answered(turn)
+                self.schedule.answered(scheduled)
             self._ended.popleft()  # only now, or an interrupt could lose it
             self._delivered += 1
-            if self.on_result and isawaitable(saving := self.on_result(turn.request, result)):
+            if self.on_result and isawaitable(saving := self.on_result(scheduled.request, result)):
                 await self.driver.result(saving)
             advance(1)
 

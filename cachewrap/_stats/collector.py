@@ -1,5 +1,6 @@
 """The collector: gathers one call's counters as they arrive, and prices them when someone asks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any
@@ -18,7 +19,7 @@ _PRICING = Guard("pricing a call failed, so its cost is unknown")
 
 @dataclass(slots=True, eq=False)
 class Record:
-    """Holds no prompt and no client, so it may live as long as the response does."""
+    """It holds no prompt and no client, so it may live as long as the response does. Only its methods change it."""
 
     reader: Reader
     pricing: Pricing
@@ -48,12 +49,45 @@ class Record:
     changes: tuple[str, ...] = ()
     miss: Miss | None = None
     prompt: PromptMap | None = None
-    would_be: Usage | None = None
+    if_on: Usage | None = None
+    """In observe mode, the counters that mode "on" should have given."""
+    with_options: dict[str, Usage] = field(default_factory=dict)
+    """The counters that each set of further options should have given."""
     token_hours: float = 0.0
     partial: bool = True
     failed: bool = False
     _final: CacheStats | None = None
     ended: bool = False
+
+    def note(self, **labels: object) -> None:
+        self.labels |= labels
+
+    def note_request(self, changes: Iterable[str], written_for: str | None = None) -> None:
+        self.changes = tuple(changes)
+        self.written_for = written_for
+
+    def add_wait(self, seconds: float) -> None:
+        self.held += seconds
+
+    def note_miss(self, miss: Miss | None, prompt: PromptMap) -> None:
+        self.miss = miss
+        self.prompt = prompt
+
+    def note_estimates(self, if_on: Usage | None, with_options: dict[str, Usage]) -> None:
+        self.if_on = if_on
+        self.with_options = with_options
+
+    def fail(self, may_be_billed: bool) -> None:
+        self.failed = True
+        self.partial = may_be_billed
+
+    def end(self, complete: bool) -> None:
+        self.partial &= not complete
+        self.ended = True
+
+    def see_storage(self, tokens: int, token_hours: float) -> None:
+        self.reported = Usage(tokens)
+        self.token_hours = token_hours
 
     def see(self, event: Any) -> bool:
         """Takes what a response or an event reports, and says whether that was anything."""
@@ -127,8 +161,8 @@ class Record:
             held=self.held,
             changes=self.changes,
             partial=self.partial,
-            calls=int(self.purpose == "call"),
-            failed=int(self.failed),
+            calls=1 if self.purpose == "call" else 0,
+            failed=1 if self.failed else 0,
             purpose=self.purpose,
             prompt=self.prompt,
             **priced,
@@ -145,8 +179,13 @@ class Record:
         if (cost := figures.cost) is None:
             return priced
         if self.purpose == "call":
-            could_save = self.would_be and figures.saving(self.would_be)
-            return priced | {"cost": cost, "saved": figures.saved, "could_save": could_save}
+            savings = {words: figures.saving(usage) for words, usage in self.with_options.items()}
+            return priced | {
+                "cost": cost,
+                "saved": figures.saved,
+                "could_save": self.if_on and figures.saving(self.if_on),
+                "could_save_with": {words: saving for words, saving in savings.items() if saving is not None},
+            }
         if self.token_hours:
             cost += self.token_hours * (figures.pricing.rates(0) or {})["storage"]
         return priced | {"cost": cost, "saved": -cost, "upkeep": cost}

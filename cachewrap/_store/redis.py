@@ -8,20 +8,26 @@ Whatever else is found in a key counts as nothing, and is overwritten. Hence MGE
 another type.
 """
 
+import os
+import re
 import time
+from array import array
 from collections.abc import Sequence
-from dataclasses import replace
+from concurrent.futures import Future
+from copy import replace
 from functools import cache
 from typing import Any
 
-from cachewrap._core.plan.memory import PastRequest
-from cachewrap._core.plan.traffic import Endpoint, Route, Traffic
+from msgspec import DecodeError, msgpack
+from xxhash import xxh3_64_digest
+
+from cachewrap._core.memory import Answer, PastRequest
+from cachewrap._core.traffic import Endpoint, Route, Traffic
+from cachewrap._store import jobs
 from cachewrap._store.jobs import Job, Jobs
-from cachewrap._store.packing import pack, unpack
-from cachewrap._store.redis_server import Server
 from cachewrap._store.store import ClaimState, MemoryStore
 
-PREFIX = "cachewrap:{2}:"
+PREFIX = "cachewrap:{3}:"
 """In a cluster the braces put every key in one slot, as a script with several keys needs."""
 REQUEST_SECONDS, STATS_SECONDS, READY_MS, WARMED_MS = 3900, 86_400, 30_000, 10_000
 MEMORY_BYTES, QUEUE_BYTES = 9_000_000, 3_000_000
@@ -40,7 +46,7 @@ for i = 3, #KEYS do
 end
 return found
 """
-# KEYS: two stats, the request, the one it supersedes, then index keys. ARGV: three values, its name, both expiries.
+# KEYS: two stats, the request, the one it replaces, then index keys. ARGV: three values, its name, both expiries.
 _SAVE = """
 for i = 1, 2 do redis.call('SET', KEYS[i], ARGV[i], 'EX', ARGV[5]) end
 redis.call('SET', KEYS[3], ARGV[3], 'EX', ARGV[6])
@@ -86,8 +92,58 @@ end
 """
 
 
+_HOW_TO_CONNECT = re.compile(r"(db|username|password|client_name|protocol|ssl\w*)=")
+"""A URL's other options, such as decoding, timeouts and retries, are meant for the application's own client."""
+
+
+class Server:
+    """Whatever is at a Redis URL: one server, or a cluster."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            import redis
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise ImportError("A Redis store needs redis-py: install cachewrap's [redis] extra.") from None
+        address, _, query = re.sub("^valkey", "redis", url).partition("?")
+        query = re.sub("=CERT_([A-Z]+)", lambda named: f"={named[1].lower()}", query)  # as Celery spells them
+        self._url = f"{address}?{'&'.join(filter(_HOW_TO_CONNECT.match, query.split('&')))}"
+        self._settings: dict[str, Any] = {
+            "socket_timeout": jobs.TIMEOUT,
+            "socket_connect_timeout": jobs.TIMEOUT,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        self._single: Any = redis.Redis.from_url(self._url, **self._settings)  # now, so that a bad URL raises now
+        self._clients: dict[int, Future[Any]] = {}
+        """By process, since a cluster's client has locks that may be held at a fork."""
+
+    def client(self) -> Any:
+        """Blocks the first time, to ask what the server is. Threads that come meanwhile share that one attempt."""
+        attempt, process = Future[Any](), os.getpid()
+        if (first := self._clients.setdefault(process, attempt)) is attempt:
+            try:
+                attempt.set_result(self._connect())
+            except BaseException as error:
+                del self._clients[process]
+                attempt.set_exception(error)
+        return first.result()
+
+    def _connect(self) -> Any:
+        import redis
+
+        try:
+            self._single.execute_command("CLUSTER", "SLOTS")  # not INFO, which users are often denied
+        except redis.ResponseError:
+            return self._single
+        self._single.connection_pool.disconnect(inuse_connections=False)
+        return redis.RedisCluster.from_url(self._url, require_full_coverage=False, **self._settings)
+
+
 class RedisStore(MemoryStore):
     """Each method does its work in the background."""
+
+    is_shared = True
 
     def __init__(self, url: str) -> None:
         self._server = Server(url)
@@ -104,22 +160,19 @@ class RedisStore(MemoryStore):
         def job() -> None:
             names = [*_names("stats", (endpoint, route)), *_names("at", keys)]
             found = _run(self._server, _FETCH, names, f"{PREFIX}request:")
-            both = (unpack(Endpoint, found[0]), unpack(Route, found[1]))
-            requests = [past for value in found[2:] if (past := unpack(PastRequest, value))]
-            with self.lock:
-                for key, stats in zip((endpoint, route), both, strict=True):
-                    if stats and stats.key == key:
-                        self.memory.stats(key, type(stats)).adopt(stats)
-                for past in requests:
-                    self.memory.add_shared(past)
+            levels = (unpack(Endpoint, found[0]), unpack(Route, found[1]))
+            requests = (unpack(PastRequest, value) for value in found[2:])
+            self.memory.adopt(filter(None, levels), filter(None, requests))
 
         return self._jobs.start(job)
 
-    def save(self, traffic: Traffic, past: PastRequest, superseded: int = 0, claimed: Sequence[int] = ()) -> Job[None]:
+    def save(self, traffic: Traffic, past: PastRequest, replaced: int = 0, claimed: Sequence[int] = ()) -> Job[None]:
         def job() -> None:
-            with self.lock:
-                values = list(map(pack, (*traffic, replace(past, response_id=None, texts=None))))
-                keys = _names("stats", [stats.key for stats in traffic]) + _names("request", (past.name, superseded))
+            with self.memory.lock:
+                values = list(map(pack, (*traffic.levels, replace(past, answer=Answer(), texts=None))))
+                keys = _names("stats", [level.key for level in traffic.levels]) + _names(
+                    "request", (past.name, replaced)
+                )
                 keys += _names("at", past.index_keys)
             seconds = max([REQUEST_SECONDS, *(entry.lifetime for entry in past.entries)])
             _run(self._server, _SAVE, keys, *values, f"{past.name:x}", STATS_SECONDS, seconds)
@@ -133,7 +186,7 @@ class RedisStore(MemoryStore):
 
         def job() -> tuple[ClaimState, int]:
             state, index, *left = _run(self._server, _CLAIM, _names("hold", keys), owner, _ms(seconds))
-            with self.lock:
+            with self.memory.lock:
                 now = time.monotonic()
                 standing = {key: end for key, end in self._elsewhere.items() if end > now and key not in keys}
                 self._elsewhere = standing | ({keys[index]: now + left[0] / 1000} if left else {})
@@ -157,6 +210,22 @@ class RedisStore(MemoryStore):
 def store_at(url: str) -> RedisStore:
     """One store per URL, so that a client made for each request shares its connections and memory."""
     return RedisStore(url)
+
+
+def pack(value: object) -> bytes:
+    """A value with a checksum ahead of it, which covers the name of its class."""
+    data = msgpack.encode(value, enc_hook=lambda numbers: (numbers.typecode, numbers.tobytes()))
+    return xxh3_64_digest(type(value).__name__.encode() + data) + data
+
+
+def unpack[Value](kind: type[Value], packed: bytes | None) -> Value | None:
+    """It gives None for anything that was not packed as that class."""
+    if not packed or packed[:8] != xxh3_64_digest(kind.__name__.encode() + packed[8:]):
+        return None
+    try:
+        return msgpack.decode(packed[8:], type=kind, dec_hook=lambda _, parts: array(*parts))
+    except DecodeError:
+        return None
 
 
 def _run(server: Server, script: str, keys: list[str], *args: Any) -> Any:

@@ -7,11 +7,10 @@ Here there are none, so they do nothing; `RedisStore` gives them work.
 import os
 import weakref
 from collections.abc import Sequence
-from threading import RLock
 from typing import Any, Literal
 
-from cachewrap._core.plan.memory import Memory, PastRequest
-from cachewrap._core.plan.traffic import Traffic
+from cachewrap._core.memory import Memory, PastRequest
+from cachewrap._core.traffic import Traffic
 from cachewrap._store.claims import Claims
 from cachewrap._store.jobs import Job
 
@@ -25,29 +24,32 @@ class MemoryStore:
     Past about `max_bytes` it forgets what was used longest ago. The default holds some 3,000 live conversations.
     """
 
+    is_shared = False
+
     def __init__(self, max_bytes: int = 12_000_000) -> None:
         if not isinstance(max_bytes, int) or max_bytes < 100_000:
             raise ValueError(f"max_bytes={max_bytes!r} is too small to learn anything. Give at least 100_000.")
         self._max_bytes = max_bytes
-        self.memory, self.claims, self.lock = Memory(max_bytes), Claims(), RLock()
-        """The lock is reentrant because the garbage collector may close a stream, and so end its call, inside it."""
+        self.memory = Memory(max_bytes)
+        self.claims = Claims(self.memory.lock)
         _stores.add(self)
 
     def clear(self) -> None:
         """Forgets what this process has learned."""
-        with self.lock:
-            self.memory = Memory(self._max_bytes)
+        self.memory.clear()
 
     def after_fork(self) -> None:
-        if not self.lock.acquire(blocking=False):  # a thread that the child does not have was half-way through a change
+        if self.memory.lock.acquire(blocking=False):
+            self.memory.lock.release()
+        else:  # a thread that the child does not have was half-way through a change
             self.memory = Memory(self._max_bytes)
-        self.claims, self.lock = Claims(), RLock()
+        self.claims = Claims(self.memory.lock)
 
     def fetch(self, endpoint: int, route: int, keys: Sequence[int]) -> Job[None]:
         """Adds to `memory` what others know of an endpoint, a route and these index keys."""
         return _NOTHING
 
-    def save(self, traffic: Traffic, past: PastRequest, superseded: int = 0, claimed: Sequence[int] = ()) -> Job[None]:
+    def save(self, traffic: Traffic, past: PastRequest, replaced: int = 0, claimed: Sequence[int] = ()) -> Job[None]:
         """Shares what an answered call taught, and says that the prefixes which it claimed are ready."""
         return _NOTHING
 

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from cachewrap._base.stats import CacheStats
 from cachewrap._call.steps import Step, step
-from cachewrap._core.explain.reasons import CHANGES
+from cachewrap._core.changes import CHANGES
 from cachewrap._stats.attach import stats
 from cachewrap._stats.collector import Record, Totals
 

@@ -294,7 +294,7 @@ def test_a_stream_may_be_closed_while_the_store_is_locked(fake, caller):
     stream = client.run(client.open(client.question(), stream=True))
 
     async def interrupt():
-        with PROCESS_STORE.lock:
+        with PROCESS_STORE.memory.lock:
             stream.close()
 
     results([client.start(interrupt())])

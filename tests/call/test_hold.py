@@ -303,7 +303,7 @@ def test_a_forked_child_waits_for_none_of_its_parents_calls_or_locks(fake, calle
     client, other, locked, forked = caller(MESSAGES), caller(MESSAGES), threading.Event(), threading.Event()
 
     def lock():
-        with PROCESS_STORE.lock:
+        with PROCESS_STORE.memory.lock:
             locked.set()
             forked.wait(PATIENCE)
 

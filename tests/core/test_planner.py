@@ -3,26 +3,26 @@
 import pytest
 from helpers.apis import prose
 
-from cachewrap._base.drivers import SYNC
 from cachewrap._base.rules import Rules
-from cachewrap._core import pipeline
-from cachewrap._core.plan.forecast import UNWRITTEN, _familiar, _one_use, _Terms
-from cachewrap._core.plan.rates import Kind, ReuseRate
-from cachewrap._core.stages import Target
+from cachewrap._core import pipeline, prompt
+from cachewrap._core.forecast import UNWRITTEN, costs_now, familiar_costs
+from cachewrap._core.memory import Memory
+from cachewrap._core.pipeline import Request, Target
+from cachewrap._core.rates import Relation, ReuseRate
 from cachewrap._dialects.messages import MESSAGES
-from cachewrap._store.store import MemoryStore
 
-TARGET = Target(MESSAGES.editor, Rules(caching="markers", lifetimes={"5m": 1.25, "1h": 2.0}), "model", endpoint=1)
+RULES = Rules(caching="markers", lifetimes={"5m": 1.25, "1h": 2.0}, binds_thinking=False)
+TARGET = Target(editor=MESSAGES.editor, rules=RULES, model="model", endpoint=1)
 SYSTEM = prose(2000, "system")
 
 
 @pytest.fixture
 def plan():
-    store = MemoryStore()
+    memory = Memory(1_000_000)
 
-    def run(now, *turns):
+    def run(now, *turns, system=SYSTEM):
         messages = [{"role": ("user", "assistant")[n % 2], "content": turn} for n, turn in enumerate(turns)]
-        return SYNC.run(pipeline.run(TARGET, {"system": SYSTEM, "messages": messages}, now, store))
+        return pipeline.run(Request(TARGET, {"system": system, "messages": messages}, now), memory)
 
     return run
 
@@ -35,8 +35,35 @@ def test_a_next_turn_reads_the_last_request_until_that_has_expired(plan):
     turns = [prose(500, n) for n in range(5)]
     plan(0, *turns[:1])
     second, third = plan(299, *turns[:3]), plan(600, *turns)
-    assert (second.match.situation, second.plan.read) == (Kind.APPENDED, 10_000)
+    assert (second.match.relation, second.plan.read) == (Relation.APPENDED, 10_000)
     assert (third.match.end, third.plan.read) == (14_000, 0)
+
+
+def test_a_next_turn_reads_only_the_rows_that_are_new(plan, monkeypatch):
+    turns, read, read_part = [prose(200, n) for n in range(41)], [], prompt._read_part
+    plan(0, *turns[:39])
+    monkeypatch.setattr(prompt, "_read_part", lambda editor, part: read.append(part["text"]) or read_part(editor, part))
+    monkeypatch.setattr(pipeline, "analyse_head", None)
+    assert plan(1, *turns).prompt.end == 8000 + 41 * 800
+    assert read == turns[39:]
+
+
+def test_an_edit_anywhere_in_the_history_is_seen(plan):
+    turns = [prose(200, n) for n in range(41)]
+    plan(0, *turns[:39])
+    turns[20] = turns[20].replace("a", "b", 1)
+    assert plan(1, *turns).match.end == 8000 + 20 * 800
+
+
+def test_a_conversation_is_known_by_its_whole_history_and_not_at_all_where_two_have_it(plan):
+    def head(name):
+        return f"{SYSTEM}\nThe customer is {name}."
+
+    plan(0, "Hello.", system=head("Ann"))
+    plan(1, "Hello.", system=head("Bob"))
+    other = plan(2, "Where is my parcel?", system=head("Cy"))
+    assert plan(3, "Hello.", "Hi.", "Yes.", system=head("Ann, later")).match.previous is None
+    assert plan(4, "Where is my parcel?", "Hi.", "Yes.", system=head("Cy, later")).match.previous is other.past
 
 
 def test_text_that_never_comes_back_stops_being_written(plan):
@@ -61,16 +88,16 @@ def test_segments_stay_in_order_where_the_last_shared_line_cannot_be_cut(plan):
 
 @pytest.mark.parametrize("chance", [0.3, 0.6, 0.9])
 def test_the_closed_form_is_where_the_recursion_settles(chance):
-    terms = {300: _Terms(write=1.25, read=0.1, lapse=0.2)}
-    later = _familiar(chance, terms)
-    costs = _one_use(chance, terms, later)
+    terms = [(300, 1.25, 0.1, 0.2)]
+    later = familiar_costs(chance, terms)
+    costs = costs_now(chance, terms, later)
     assert later == pytest.approx({UNWRITTEN: min(costs.values()), 300: costs[300] - 1.25 + 0.1})
 
 
 def test_text_counts_as_lost_only_by_degrees_and_not_at_all_once_it_returns():
     rate = ReuseRate(updated=0)
-    rate.count_sent(0, memory=100)
-    assert rate.chance(0, 0, prior=0.5, strength=1) == 0.5
-    assert 0.5 > rate.chance(30, 0, prior=0.5, strength=1) > rate.chance(600, 0, prior=0.5, strength=1) > 0.25
+    rate.count_sent(0, window=100)
+    assert rate.chance(0, prior=0.5, strength=1) == 0.5
+    assert 0.5 > rate.chance(30, prior=0.5, strength=1) > rate.chance(600, prior=0.5, strength=1) > 0.25
     rate.count_returned(1, 600, gap=600)
-    assert rate.chance(600, 0, prior=0.5, strength=1) == pytest.approx(0.75)
+    assert rate.chance(600, prior=0.5, strength=1) == pytest.approx(0.75)

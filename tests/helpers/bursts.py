@@ -188,7 +188,7 @@ def waiting(count, store=PROCESS_STORE):
     """Waits until this many calls are being held."""
 
     def held():
-        with store.lock:
+        with store.memory.lock:
             return {claimant for claim in store.claims.by_key.values() for claimant in claim.waiters}
 
     until(lambda: len(held()) == count)
@@ -196,7 +196,7 @@ def waiting(count, store=PROCESS_STORE):
 
 def lapse(store=PROCESS_STORE):
     """The time given to the leaders that have been sent runs out."""
-    with store.lock:
+    with store.memory.lock:
         for claim in store.claims.by_key.values():
             if claim.owner and claim.owner.due < float("inf"):
                 store.claims.depart(claim.owner, 0)
@@ -217,7 +217,7 @@ def fake():
 def caller(fake, monkeypatch):
     """Makes callers whose holds never run out by themselves, and checks that they leave nothing behind."""
     monkeypatch.setattr(hold, "FIRST_TOKEN_SECONDS", 2 * PATIENCE)
-    monkeypatch.setattr(PROCESS_STORE, "claims", type(PROCESS_STORE.claims)())
+    monkeypatch.setattr(PROCESS_STORE, "claims", type(PROCESS_STORE.claims)(PROCESS_STORE.memory.lock))
     with ExitStack() as stack:
 
         def make(*args, **kwargs):

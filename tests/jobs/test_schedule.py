@@ -8,9 +8,8 @@ import pytest
 from helpers.apis import MESSAGES, prose
 
 from cachewrap._base.rules import rules_for
-from cachewrap._core.job.prompts import read_prompt
-from cachewrap._core.job.schedule import PATIENCE, Schedule
-from cachewrap._core.job.tree import shared_prefixes
+from cachewrap._core.schedule import PATIENCE, Schedule
+from cachewrap._core.tree import read_prompt, shared_prefixes
 from cachewrap._dialects.messages import MESSAGES as DIALECT
 
 RULES = rules_for("anthropic", "messages", MESSAGES.model, None)

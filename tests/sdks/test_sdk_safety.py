@@ -17,7 +17,7 @@ from helpers.apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MARKING, MESSAGES
 from helpers.sdks import SYSTEM, assert_billed, both, counts, drained, markers, wrapped
 
 import cachewrap
-from cachewrap._core.prompt.draft import Draft
+from cachewrap._core.draft import Draft
 from cachewrap._sdks import adapter
 from cachewrap._sdks.anthropic import ADAPTER as ANTHROPIC
 from cachewrap._stats.collector import Record

@@ -11,8 +11,8 @@ from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._cli.replay.search import Candidates, cheapest, pays
 from cachewrap._cli.replay.simulate import Simulated, Simulation, Totals
 from cachewrap._cli.report.summary import Summary
-from cachewrap._core.explain.misses import explain, prompt_map
-from cachewrap._core.stages import Planned
+from cachewrap._core.misses import explain, prompt_map
+from cachewrap._core.pipeline import Planned
 from cachewrap._stats.figures import Figures
 
 
@@ -85,12 +85,13 @@ def _hints(calls: Calls) -> Json:
 def _line(simulated: Simulated) -> Json:
     """The call as the call log would have it, less its output."""
     call, planned, usage = simulated
-    figures, (miss, broke_at) = Figures.of(call.pricing, usage), explain(planned, usage, call.time)
+    figures, (miss, broke_at, changed_blocks) = Figures.of(call.pricing, usage), explain(planned, usage, call.time)
+    planned.traffic.count_loss(0, changed_blocks)
     line: Json = {
         "calls": 1,
         "failed": 0,
         "started": call.time,
-        "model": call.endpoint.model,
+        "model": planned.target.model,
         "route": f"{planned.traffic.route.key:016x}",
         "input_tokens": usage.total,
         "uncached_tokens": (usage.total or 0) - (usage.read or 0) - (usage.written or 0),

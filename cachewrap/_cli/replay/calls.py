@@ -16,7 +16,7 @@ from cachewrap._base.data import MALFORMED, Json
 from cachewrap._base.progress import Advance
 from cachewrap._base.usage import Usage
 from cachewrap._cli.replay import files, formats
-from cachewrap._cli.replay.endpoints import Endpoint, Hints, endpoint_at, is_model_call
+from cachewrap._cli.replay.endpoints import Hints, LoggedClient, client_at, is_model_call
 from cachewrap._cli.replay.formats import Found, LeftOut, LogEntry
 from cachewrap._cli.report.summary import YEAR_5000
 from cachewrap._dialects.converse import OPAQUE
@@ -27,7 +27,7 @@ from cachewrap._stats.prices import Pricing
 
 class LoggedCall(NamedTuple):
     time: float
-    endpoint: Endpoint
+    client: LoggedClient
     body: Json
     betas: str
     pricing: Pricing
@@ -41,6 +41,7 @@ class Calls:
 
     def __init__(self, spool: IO[bytes], hints: Hints, spacing: float) -> None:
         self.hints = hints
+        self._options = Options(**hints._asdict())
         self.spacing = spacing
         self.left_out: Counter[LeftOut] = Counter()
         self.other_files = 0
@@ -87,7 +88,7 @@ class Calls:
             self._latest = call.time
             self._order.append((call.time, self._spool.tell()))
             pickle.dump(call, self._spool)
-            self.assumed[call.endpoint.provider] += call.endpoint.is_assumed
+            self.assumed[call.client.provider] += call.client.is_assumed
         elif call:
             self.left_out[call] += 1
 
@@ -100,18 +101,18 @@ class Calls:
             return LeftOut.NO_BODY
         body = orjson.loads(entry.request) if isinstance(entry.request, str | bytes) else entry.request
         model = str(body.get("model") or "")
-        endpoint = endpoint_at(entry.url, model, entry.account, entry.provider, self.hints)
-        if endpoint.dialect is OPAQUE or ("/invoke" in entry.url and "messages" not in body):
-            return None if "embed" in endpoint.model else LeftOut.OTHER_API
+        client = client_at(entry.url, model, entry.account, entry.provider, self.hints)
+        destination = client.destination(self._options)
+        if client.dialect is OPAQUE or ("/invoke" in entry.url and "messages" not in body):
+            return None if "embed" in destination.target.model else LeftOut.OTHER_API
         if entry.time in (None, ""):
             self.untimed += 1
             now = self._latest + self.spacing
         elif not 0 <= (now := _seconds(entry.time)) < YEAR_5000:
             return LeftOut.BAD_TIME
 
-        reader = endpoint.dialect.reader
-        trusts_model = not self.hints.model and endpoint.provider != "bedrock"
-        record = Record(reader, endpoint.pricing._replace(when=now), {}, trusts_reported_model=trusts_model)
+        reader, pricing = client.dialect.reader, destination.pricing._replace(when=now)
+        record = Record(reader, pricing, {}, trusts_reported_model=destination.trusts_reported_model)
         with suppress(*MALFORMED):  # the request is of use without its response
             for event in files.events(entry.response):
                 record.see(event)
@@ -119,7 +120,7 @@ class Calls:
         counters = usage if usage.total else entry.counters
         return LoggedCall(
             time=now,
-            endpoint=endpoint,
+            client=client,
             body=body,
             betas=entry.betas,
             pricing=record.pricing.on_terms(record.terms),

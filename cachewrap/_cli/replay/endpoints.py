@@ -1,14 +1,13 @@
-"""Works out from a logged URL what an SDK's adapter would know of its client: the API, the provider and the prices."""
+"""Works out from a logged URL what an SDK's adapter would know of its client."""
 
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cachewrap._base.data import digest
-from cachewrap._base.rules import Rules, provider_at, rules_for
+from cachewrap._base.rules import provider_at
+from cachewrap._call.options import Destination, Options
 from cachewrap._dialects.choice import api_at
 from cachewrap._dialects.reader import Dialect
-from cachewrap._stats.prices import Pricing, is_regional, sellers_for
 
 
 class Hints(NamedTuple):
@@ -18,16 +17,19 @@ class Hints(NamedTuple):
     model: str | None = None
 
 
-class Endpoint(NamedTuple):
+class LoggedClient(NamedTuple):
     dialect: Dialect
     provider: str
-    is_assumed: bool
-    """The host is not one that we know, and was taken for that of the API's maker."""
     model: str
-    rules: Rules
-    key: int
-    """A digest of whatever decides which cache it reaches."""
-    pricing: Pricing
+    address: str
+    url: str
+    maker_priced: bool
+    is_assumed: bool = False
+    """The host is not one that we know, and was taken for that of the API's maker."""
+
+    def destination(self, options: Options) -> Destination:
+        editor = self.dialect.editor
+        return options.destination(editor, self.provider, self.model, self.address, self.url, self.maker_priced)
 
 
 @lru_cache(256)
@@ -36,23 +38,25 @@ def is_model_call(url: str) -> bool:
 
 
 @lru_cache(1024)
-def endpoint_at(url: str, model: str, account: str, behind_litellm: str | None, hints: Hints) -> Endpoint:
+def client_at(url: str, model: str, account: str, behind_litellm: str | None, hints: Hints) -> LoggedClient:
     """`model` is the body's, if it names one."""
-    api = api_at(url)
-    assert api, "only a model call has an endpoint"
-    requested = model or api.model
-    parts = urlsplit(url)
-    model = hints.model or requested
-    provider = hints.provider or behind_litellm or provider_at(parts.hostname or "")
-    is_assumed = provider == "unknown" and not hints.provider and _sells(api.maker, model)
-    provider = api.maker if is_assumed else provider
-    dialect = api.dialect("litellm" if behind_litellm else provider, model)
-    rules = rules_for(provider, dialect.editor.name, model, None)
-    sellers = sellers_for(provider, api.maker in ("anthropic", "gemini"), bool(hints.model))
-    pricing = Pricing(sellers, (model,), rules, None, 0.0, is_regional(provider, url))
-    key = digest(parts.netloc, account, requested, dialect.editor.name)
-    return Endpoint(dialect, provider, is_assumed, model, rules, key, pricing)
+    api, parts, options = api_at(url), urlsplit(url), Options(**hints._asdict())
+    assert api, "only a model call has a client"
 
+    def client_of(provider: str) -> LoggedClient:
+        provider, behind = options.behind(provider, model or api.model)
+        return LoggedClient(
+            dialect=api.dialect("litellm" if behind_litellm else provider, behind),
+            provider=provider,
+            model=model or api.model,
+            address=f"{parts.netloc} {account}",
+            url=url,
+            maker_priced=api.maker in ("anthropic", "gemini"),
+        )
 
-def _sells(provider: str, model: str) -> bool:
-    return Pricing(sellers_for(provider, False, False), (model,), Rules(), None, 0.0).rates(0) is not None
+    client = client_of(behind_litellm or provider_at(parts.hostname or ""))
+    if client.provider == "unknown" and not hints.provider:
+        makers = client_of(api.maker)._replace(maker_priced=False)
+        if makers.destination(options).pricing.rates(0):
+            return makers._replace(is_assumed=True)
+    return client

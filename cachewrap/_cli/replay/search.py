@@ -5,8 +5,8 @@ from collections import Counter
 
 from cachewrap._base.data import Json, without
 from cachewrap._cli.replay.simulate import Simulation, Totals
-from cachewrap._core.layout.movable import pattern_for
-from cachewrap._core.stages import Planned
+from cachewrap._core.head import pattern_for
+from cachewrap._core.pipeline import Planned
 
 WORTH_AN_OPTION = 0.02
 """The share of the cost that an option must save. Less than this is within what the simulation gets wrong."""
@@ -31,15 +31,15 @@ class Candidates:
         rules, draft = planned.prompt.rules, planned.given.draft
         if not rules.caches:
             return
-        if planned.steers and planned.match.lapsed:
+        if planned.adds_breakpoints and planned.match.cached.lapsed:
             self.lifetimes.update(rules.lifetimes.keys() - {rules.ttl(rules.default_lifetime)})
         if max(planned.plan.breakpoints.values(), default=0) > rules.default_lifetime:
             self.lifetimes.add(rules.ttl(rules.default_lifetime))
         if rules.binds_thinking:
-            self.edits_withheld |= not planned.arranged.may_edit
-            self.reasoning_returns |= draft.holds_reasoning()
-        self.text_could_move |= bool(planned.given.movable) or rules.implicit_marker
-        self._compare(planned.traffic.route.key, "\n".join(text for _, _, text in draft.system_texts))
+            self.edits_withheld |= planned.arranged.is_bound
+            self.reasoning_returns |= draft.holds_reasoning
+        self.text_could_move |= bool(planned.given.head.movable) or rules.implicit_marker
+        self._compare(planned.traffic.route.key, "\n".join(text for _, _, text in draft.system_texts()))
 
     def _compare(self, route: int, system: str) -> None:
         """Counts the labels of the system lines whose values differ from the route's last request."""

@@ -10,15 +10,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from cachewrap._base.data import MALFORMED, Json
-from cachewrap._base.drivers import SYNC
 from cachewrap._base.progress import progress
 from cachewrap._base.usage import Usage
 from cachewrap._call.options import Options, checked
 from cachewrap._cli.replay.calls import Calls, LoggedCall
 from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._core import feedback, pipeline
-from cachewrap._core.stages import Fallback, Planned
-from cachewrap._store.store import MemoryStore
+from cachewrap._core.memory import Memory
+from cachewrap._core.pipeline import Fallback, Planned, Request
 
 UNSEEN_TOKENS = 2000
 """The most that a provider is taken to add to a prompt by itself."""
@@ -66,9 +65,9 @@ class Simulation:
 
     def as_sent(self) -> Iterator[Simulated]:
         """To be run first, and once."""
-        store, options = MemoryStore(STORE_BYTES), Options()
+        memory, options = Memory(STORE_BYTES), Options(**self.calls.hints._asdict())
         for call in self._calls("As sent"):
-            planned = _plan(call, options, store, Fallback.UNTOUCHED)
+            planned = _plan(call, options, memory, Fallback.UNTOUCHED)
             why = planned and _missing(call, planned)
             if why or not planned:
                 self.calls.left_out[why or LeftOut.DAMAGED] += 1
@@ -76,15 +75,15 @@ class Simulation:
                 continue
             estimate = max(round(planned.prompt.end * planned.tokens_per_byte), 1)
             self._sizes.append(size := Size((call.counters and call.counters.total) or estimate, planned.prompt.end))
-            yield Simulated(call, planned, _answer(call, planned, size, store))
+            yield Simulated(call, planned, _answer(call, planned, size, memory))
 
     def wrapped(self, given: Json, title: str = "Wrapped", most: int | None = None) -> Iterator[Simulated]:
-        store, options = MemoryStore(STORE_BYTES), Options(**checked(given))
+        memory, options = Memory(STORE_BYTES), Options(**checked(given), **self.calls.hints._asdict())
         for call, size in zip(self._calls(title, most), self._sizes, strict=False):
             # Even a call that is left out is planned: that histories are continued by id bears on other calls.
-            planned = _plan(call, options, store, Fallback.NONE)
-            if size and (planned := planned or _plan(call, options, store, Fallback.UNTOUCHED)):
-                yield Simulated(call, planned, _answer(call, planned, size, store))
+            planned = _plan(call, options, memory, Fallback.NONE)
+            if size and (planned := planned or _plan(call, options, memory, Fallback.UNTOUCHED)):
+                yield Simulated(call, planned, _answer(call, planned, size, memory))
 
     def _calls(self, title: str, most: int | None = None) -> Iterator[LoggedCall]:
         count = min(len(self.calls), most or len(self.calls))
@@ -94,14 +93,13 @@ class Simulation:
                 advance(1)
 
 
-def _plan(call: LoggedCall, options: Options, store: MemoryStore, fallback: Fallback) -> Planned | None:
-    endpoint = call.endpoint
-    target = options.target(endpoint.dialect.editor, endpoint.rules, endpoint.model, endpoint.key, call.betas)
+def _plan(call: LoggedCall, options: Options, memory: Memory, fallback: Fallback) -> Planned | None:
+    request = Request(call.client.destination(options).target, call.body, call.time, call.betas, fallback)
     try:
-        planned: Planned = SYNC.run(pipeline.run(target, call.body, call.time, store, fallback=fallback))
+        planned = pipeline.run(request, memory)
     except (pipeline.Unplannable, *MALFORMED):
         return None
-    planned.past.ready = call.time
+    memory.mark_ready(planned.past, call.time)
     return planned
 
 
@@ -111,12 +109,12 @@ def _missing(call: LoggedCall, planned: Planned) -> LeftOut | None:
     if planned.given.previous_id:
         return LeftOut.STORED
     # No text has more tokens than bytes, though tools and files bring tokens of their own.
-    is_cut = counted > prompt.end + UNSEEN_TOKENS and not (prompt.tools_end or prompt.has_media)
+    is_cut = counted > prompt.end + UNSEEN_TOKENS and not (prompt.tools_end or prompt.blocks.media)
     return LeftOut.TRUNCATED if is_cut else None
 
 
-def _answer(call: LoggedCall, planned: Planned, size: Size, store: MemoryStore) -> Usage:
+def _answer(call: LoggedCall, planned: Planned, size: Size, memory: Memory) -> Usage:
     """The counters that the provider would have given, which the planner then learns from as it does from real ones."""
     usage = feedback.expected_usage(planned, size.tokens / size.bytes, size.tokens)
-    feedback.reconcile(planned, store.memory, usage, call.response_id)
+    feedback.learn(planned, memory, usage, call.response_id)
     return usage

@@ -35,6 +35,8 @@ class Editor:
     """A string and a one-part list are different prefixes, so a markable row must always be a list."""
     implicit_by_default: ClassVar[bool] = True
     """Where the provider can mark the newest turn itself, it does so unless told not to."""
+    beta_header: ClassVar[str] = ""
+    """The header that names a request's betas, in a format where changing them can lose the cache."""
     late_tool: ClassVar[str] = ""
     """How a tool is added in mid-conversation, in words for the caller."""
     prefix_fields: ClassVar[frozenset[str]] = frozenset()

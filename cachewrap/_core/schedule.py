@@ -9,7 +9,7 @@ from collections import OrderedDict
 from math import inf
 from typing import NamedTuple
 
-from cachewrap._core.job.tree import Prefix
+from cachewrap._core.tree import Prefix
 
 MOST_WRITTEN = 3
 """Prefixes by one request, which has four breakpoints and needs one for what it reads."""
@@ -18,7 +18,7 @@ PATIENCE = 30.0
 entry would lapse before anyone read it."""
 
 
-class Turn(NamedTuple):
+class Scheduled(NamedTuple):
     request: int
     writes: tuple[Prefix, ...]
     """The shortest first."""
@@ -34,7 +34,7 @@ class Schedule:
         self._available: OrderedDict[Prefix, None] = OrderedDict({root: None})
         """The written prefixes that have requests to come, the one used longest ago first."""
         self._written = {root}
-        self._writing: dict[Turn, float] = {}
+        self._writing: dict[Scheduled, float] = {}
         """When each writer that others wait for runs out of time."""
         prefixes = [root]
         for prefix in prefixes:
@@ -46,7 +46,7 @@ class Schedule:
         """When a request may start even if no call has ended."""
         return next(iter(self._writing.values()), inf)
 
-    def start(self, now: float) -> Turn | None:
+    def start(self, now: float) -> Scheduled | None:
         """None if every request that is left should wait."""
         while self.due <= now:
             self._hand_over(next(iter(self._writing)))
@@ -59,30 +59,30 @@ class Schedule:
         path = self._use(prefix)
         new, known = [one for one in path[: len(writes)] if one.count > 1], path[len(writes) :]
         positions = tuple(one.end for one in new[:1] + known[:1] + new[1:] + known[1:])
-        turn = Turn(prefix.requests.popleft(), tuple(writes), positions)
+        scheduled = Scheduled(prefix.requests.popleft(), tuple(writes), positions)
         if writes:
-            self._writing[turn] = now + PATIENCE
-        return turn
+            self._writing[scheduled] = now + PATIENCE
+        return scheduled
 
-    def answered(self, turn: Turn) -> None:
-        is_late = self._writing.pop(turn, None) is None
-        for prefix in turn.writes:
+    def answered(self, scheduled: Scheduled) -> None:
+        is_late = self._writing.pop(scheduled, None) is None
+        for prefix in scheduled.writes:
             if is_late and prefix.parent and prefix in prefix.parent.children:  # nobody has taken over yet
                 prefix.parent.children.remove(prefix)
                 self._unopened -= 1
             self._written.add(prefix)
             self._offer(prefix)
 
-    def failed(self, turn: Turn) -> None:
-        for prefix in turn.writes:
+    def failed(self, scheduled: Scheduled) -> None:
+        for prefix in scheduled.writes:
             prefix.count -= 1
-        if turn in self._writing:
-            self._hand_over(turn)
+        if scheduled in self._writing:
+            self._hand_over(scheduled)
 
-    def _hand_over(self, turn: Turn) -> None:
+    def _hand_over(self, scheduled: Scheduled) -> None:
         """Puts back what a request was to write, for the next one to write instead."""
-        del self._writing[turn]
-        for prefix in reversed(turn.writes):
+        del self._writing[scheduled]
+        for prefix in reversed(scheduled.writes):
             if (parent := prefix.parent) and prefix not in self._written and (prefix.requests or prefix.children):
                 parent.children.appendleft(prefix)
                 self._unopened += 1

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from cachewrap._core.layout.learned import Sighting
-
 LONGEST_LINE = 120
 MOST_TIMES = 64
 """How many times of day are looked at in one text, so that a pasted log costs little."""
 MOST_CLOCKS = 3
 ZONE = 900
 """Every time zone is a multiple of this many seconds from UTC."""
+HALF_DAY = 43_200
 EARLIEST, LATEST = -2, 65
 """The seconds by which a clock may lag: it may show only minutes, and is read before the call is made."""
 
@@ -25,9 +24,9 @@ _TIME = re.compile(r"(?<![\d:+-])(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
 _ZONE_NAME = re.compile(r"\b(?:[A-Z]{1,3}T|UTC|(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific)/\w+)\b")
 _WORD = re.compile(r"[^\W\d_]+")
 _MARKUP = re.compile(r"[\"`<>|{}\[\]\u201c\u00ab]|^\W*['#]|^\s*(?:[-*+\u2022]|\d+[.)]) ")
-_PRESENT = re.compile(r"current|now|today|present|\bit(?: i|')s\b|\btime is\b|clock reads")
+_PRESENT = re.compile(r"current|now|today|present|\bit(?: i|')s\b|\btime is\b")
 _ALLOWED = re.compile(
-    r"current(ly)?|now|right|today|present|moment|clock|reads|time|date|day|datetime|timestamp|zone|timezone|local"
+    r"current(ly)?|now|right|today|present|moment|time|date|day|datetime|timestamp|zone|timezone|local"
     r"|system|server|the|it|is|s|and|at|on|of|in|iso|[ap]m?|m|t|z|st|nd|rd|th"
     r"|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?|(jan|febr?)(uary)?|mar(ch)?|apr(il)?|may|june?|july?"
     r"|aug(ust)?|sept?(ember)?|oct(ober)?|(nov|dec)(ember)?"
@@ -46,8 +45,14 @@ class TimeOfDay(NamedTuple):
 
     def zone(self, now: float) -> int | None:
         """The offset from UTC at which this is the present time, if there is one. AM and PM count as the same."""
-        lag = (now - self.seconds - EARLIEST) % 43_200
+        lag = (now - self.seconds - EARLIEST) % HALF_DAY
         return int(lag // ZONE) if lag % ZONE < LATEST - EARLIEST else None
+
+
+class Sighting(NamedTuple):
+    shown: float
+    """The time of day that a line showed, in seconds."""
+    now: float
 
 
 class Clock(NamedTuple):
@@ -65,7 +70,7 @@ def time_of_day(text: str) -> TimeOfDay | None:
 
 def has_ticked(earlier: Sighting, time: TimeOfDay, now: float) -> bool:
     """Whether a clock has shown two different times, each the present one in the same zone."""
-    zone, advance = time.zone(now), (time.seconds - earlier.shown) % 43_200
+    zone, advance = time.zone(now), (time.seconds - earlier.shown) % HALF_DAY
     is_in_step = 0 < advance <= now - earlier.now + time.resolution - EARLIEST
     return zone is not None and is_in_step and zone == time._replace(seconds=earlier.shown).zone(earlier.now)
 
@@ -90,7 +95,9 @@ def _statements(text: str) -> Iterator[tuple[int, int, TimeOfDay]]:
     for found in islice(_MINUTES.finditer(text), MOST_TIMES):
         if found.start() < stop:
             continue
-        start, stop = text.rfind("\n", 0, found.start()) + 1, text.find("\n", found.start()) % (len(text) + 1)
+        start = text.rfind("\n", 0, found.start()) + 1
+        if (stop := text.find("\n", start)) < 0:
+            stop = len(text)
         if stop - start <= LONGEST_LINE and (time := time_of_day(line := text[start:stop])):
             words = _ZONE_NAME.sub("", line).lower()
             if (
@@ -114,4 +121,4 @@ def _is_enclosed(before: str, after: str) -> bool:
         return True
     heading = before[before.rfind("\n#") + 1 :].partition("\n")[0]
     paragraph = before.rstrip().rpartition("\n\n")[2].partition("\n")[0]
-    return any(_EXAMPLE.search(line) for line in (heading * heading.startswith("#"), paragraph[:LONGEST_LINE]))
+    return bool(_EXAMPLE.search(paragraph[:LONGEST_LINE]) or (heading.startswith("#") and _EXAMPLE.search(heading)))

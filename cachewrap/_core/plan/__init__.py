@@ -1,1 +1,0 @@
-"""Learns from traffic which prefixes come back, and chooses the breakpoints."""

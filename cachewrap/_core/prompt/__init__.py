@@ -1,1 +1,0 @@
-"""Reads a request into the blocks and prefixes that a cache sees."""
