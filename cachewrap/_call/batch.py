@@ -24,10 +24,9 @@ from cachewrap._core.schedule import Schedule
 from cachewrap._core.tree import JobPrompt, read_prompt, saved_bytes, shared_prefixes
 from cachewrap._core.write import Outgoing, write
 from cachewrap._dialects.choice import api_at
-from cachewrap._stats.prices import Bill
+from cachewrap._stats.prices import BATCH_PRICES, Bill
 
 MEMORY_BYTES = 12_000_000
-_BATCH_PRICES = (("processing", "batch"),)
 
 
 class BadItem(ValueError):
@@ -212,7 +211,7 @@ def _read_item(given: Any, options: Options) -> Item:
         raise BadItem("its url must be /v1/chat/completions or /v1/responses. No other has a prompt cache.")
     editor = api.dialect(*options.behind(provider, body["model"])).editor
     destination = options.destination(editor, provider, body["model"])
-    destination = destination._replace(pricing=destination.pricing._replace(when=time.time(), context=_BATCH_PRICES))
+    destination = destination._replace(pricing=destination.pricing._replace(when=time.time(), context=BATCH_PRICES))
     try:
         prompt = read_priced(destination, body)
     except MALFORMED:

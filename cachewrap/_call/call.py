@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachewrap._base.data import Json, dig
@@ -12,7 +13,7 @@ from cachewrap._base.guard import Guard
 from cachewrap._call import steps
 from cachewrap._call.batch import mark_batch
 from cachewrap._call.hold import Hold, worth_holding
-from cachewrap._call.keep_alive import Keeper
+from cachewrap._call.keep_alive import keep_alive
 from cachewrap._call.options import Options
 from cachewrap._call.outcome import COUNTING, HOLDING, Outcome, Plans
 from cachewrap._call.own_requests import OwnRequests
@@ -142,9 +143,9 @@ class Call:
         return result
 
     def _outcome(self) -> Outcome:
-        planned, keeper = self.plans.sent, None
+        planned, on_output = self.plans.sent, None
         if planned and self.step and self.request.kept_alive and self._may_wait():
-            keeper = Keeper(planned, self._own_requests(), self.step.keeps_alive)
+            on_output = partial(keep_alive, self._own_requests(), self.step.keeps_alive, planned)
         return Outcome(
             self.record,
             self.reporter if self.sdk.billed else None,
@@ -152,7 +153,7 @@ class Call:
             self.sdk.driver,
             plans=self.plans,
             hold=self.hold,
-            keeper=keeper,
+            keep_alive=on_output,
             sent=self.sent,
             hides_usage=self.outgoing.hides_usage,
         )

@@ -26,6 +26,14 @@ GIVEN_UP = 1_000_000
 _GUARD = Guard("a keep-alive ping failed, so that prefix is no longer kept alive")
 
 
+def keep_alive(own: OwnRequests, step: Step, planned: Planned) -> None:
+    """Keeps a call's last entry alive, in the place of any entry that its prompt extends."""
+    if planned.past.entries and step.running and may_renew(planned):
+        keeper, prompt = Keeper(planned, own, step), planned.prompt
+        step.keep(keeper, lambda other: other.position <= prompt.end and prompt.key(other.position) == other.key)
+        own.sdk.driver.spawn(keeper.run())
+
+
 class Keeper:
     def __init__(self, planned: Planned, own: OwnRequests, step: Step) -> None:
         self.planned = planned
@@ -33,17 +41,9 @@ class Keeper:
         self.step = step
         self.driver = own.sdk.driver
         self.store = own.store
-        self._stopped = Signal()
-
-    def start(self) -> None:
-        """Keeps the call's last entry alive, in the place of any entry that its prompt extends."""
-        planned, prompt = self.planned, self.planned.prompt
-        if not (planned.past.entries and self.step.running and may_renew(planned)):
-            return
         self.position, self.lifetime, self.expires = planned.past.entries[-1][:3]
-        self.key = prompt.key(self.position)
-        self.step.keep(self, lambda other: other.position <= prompt.end and prompt.key(other.position) == other.key)
-        self.driver.spawn(self.run())
+        self.key = planned.prompt.key(self.position)
+        self._stopped = Signal()
 
     def stop(self) -> None:
         self._stopped.fire()

@@ -205,6 +205,7 @@ class Options:
 
     mode: Mode = _option("on", _one_of(*get_args(Mode)))
     ttl: Lifetime = _option("auto", _one_of(*get_args(Lifetime)))
+    breakpoints: Literal["keep", "replace"] = _option("keep", _one_of("keep", "replace"))
     reorder: bool | Literal["anywhere"] = _option(True, _one_of(True, False, "anywhere"))
     volatile: Pattern | Iterable[Pattern] | None = _option((), _volatile)
     replays_thinking: bool | Literal["auto"] = _option("auto", _one_of("auto", False, True))
@@ -264,6 +265,7 @@ class Options:
             tenant=digest(editor.name, self.scope),
             scope=self.scope,
             ttl=self.ttl,
+            breakpoints=self.breakpoints,
             reorder=self.reorder,
             volatile=cast(tuple[re.Pattern[str], ...], self.volatile),
             replays_thinking=self.replays_thinking,

@@ -12,13 +12,13 @@ from cachewrap._base.guard import Guard
 from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
 from cachewrap._call.hold import Hold
-from cachewrap._call.keep_alive import Keeper
 from cachewrap._call.reporter import Reporter
 from cachewrap._core import feedback
 from cachewrap._core.changes import CHANGES
 from cachewrap._core.dry_runs import NO_REPLAY, DryRun, best_run, estimate, with_option
 from cachewrap._core.misses import explain, prompt_map, with_diagnosis, with_dropped_reasoning
 from cachewrap._core.pipeline import Planned
+from cachewrap._core.rates import Relation
 from cachewrap._stats.collector import Record
 from cachewrap._store.store import MemoryStore
 
@@ -53,7 +53,7 @@ class Outcome:
         *,
         plans: Plans,
         hold: Hold | None,
-        keeper: Keeper | None,
+        keep_alive: Callable[[], None] | None,
         sent: float,
         hides_usage: bool,
     ) -> None:
@@ -69,7 +69,7 @@ class Outcome:
         self._reporter = reporter
         self._store = store
         self._plans = plans
-        self._keeper = keeper
+        self._keep_alive = keep_alive
         self._sent = sent
         self._watcher: weakref.finalize[Any, Any] | None = None
         self._once = [True]
@@ -106,9 +106,9 @@ class Outcome:
         if hold := self.hold:
             with HOLDING:
                 hold.release(tells_others=self.pending)  # otherwise `share` is about to
-        if keeper := self._keeper:
+        if keep_alive := self._keep_alive:
             with _KEEPING:
-                keeper.start()
+                keep_alive()
 
     def withdraw(self, failed: bool = False) -> None:
         """The call wrote and renewed nothing, and no longer vouches for what others were about to write."""
@@ -184,13 +184,16 @@ class Outcome:
         record.note_estimates(estimate(if_on, planned, usage) if if_on else None, would_be)
 
         best, site = best_run(dry_runs, if_on or planned), memory.site(reporter.site)
-        memory.count_dry_runs(site, has_lost=bool(miss and miss.tokens), has_found=best is not None)
+        may_have_wasted = planned.prompt.breakpoints and usage.written and planned.match.relation == Relation.OPENING
+        memory.count_dry_runs(
+            site, has_lost=bool((miss and miss.tokens) or may_have_wasted), has_found=best is not None
+        )
         if not best:
             return miss
         if NO_REPLAY.items() <= best.options.items():
             memory.count_saving(site, record.stats.could_save_with.get(best.words, 0.0))
             reporter.warn_of_saving(site, best.words)
-        return with_option(miss, best)
+        return with_option(miss, best, planned)
 
     async def share(self, waits: bool = True) -> None:
         """Finishes what other workers must know, since a serverless process may be frozen once the call returns.
@@ -198,7 +201,7 @@ class Outcome:
         A cancellation or an interrupt must not be kept waiting, so then it is only started.
         """
         store, plans, hold = self._store, self._plans, self.hold
-        self._plans, self.hold, self._keeper = Plans(), None, None  # a stream that is kept must not keep its prompt
+        self._plans, self.hold, self._keep_alive = Plans(), None, None  # a stream that is kept must not keep its prompt
         if not store.is_shared:
             return
         with _SHARING:

@@ -16,6 +16,7 @@ from cachewrap._core.misses import NOTICEABLE
 from cachewrap._core.pipeline import Fallback, Planned, Request
 
 NO_REPLAY: Json = {"replays_thinking": False}
+REPLACE: Json = {"breakpoints": "replace"}
 
 
 class DryRun(NamedTuple):
@@ -36,7 +37,7 @@ def as_if(request: Request, options: Json) -> Request:
 
 
 def worth_trying(planned: Planned, has_sent_reasoning: bool) -> list[Json]:
-    """The sets of options that could change this call's plan, and that the caller could truthfully give."""
+    """Each option that could change this call's plan and that the caller could truthfully give; then all at once."""
     target, body = planned.target, planned.given.draft.given
     if not target.rules.caches:
         return []
@@ -45,12 +46,16 @@ def worth_trying(planned: Planned, has_sent_reasoning: bool) -> list[Json]:
     )
     word = NO_REPLAY if planned.arranged.is_bound and may_offer else {}
     found = [word]
+    if target.breakpoints == "keep" and (planned.prompt.breakpoints or target.editor.implicit_choice(body)):
+        found.append(REPLACE)
     # A stored history would carry forward whatever was moved into a turn.
     if target.reorder is True and (word or planned.prompt.may_cut) and not planned.traffic.endpoint.continued_by_id:
         is_unmarkable = target.rules.implicit_marker and target.editor.with_markable_system(body) is not body
         if is_unmarkable or (planned.given.head.movable and not target.rules.late_system):
             found.append({"reorder": "anywhere"} | word)
-    return list(filter(None, found))
+    found = list(filter(None, found))
+    together = {name: value for options in found for name, value in options.items()}
+    return found if together in found or not together else [*found, together]
 
 
 def estimate(dry_run: Planned, as_sent: Planned, actual: Usage) -> Usage:
@@ -79,11 +84,16 @@ def _loss(planned: Planned) -> float:
     return (prompt.end + prompt.uncached_bytes - shared) * (1 - prompt.rules.read) + premium
 
 
-def with_option(found: Miss | None, run: DryRun) -> Miss:
+def with_option(found: Miss | None, run: DryRun, planned: Planned) -> Miss:
     """The miss with the option as its first fix, since the prompt may belong to a library."""
-    found = found or miss("unmarked", "text that was sent before was not read")
+    if not (found and found.tokens):
+        whose = "your own breakpoints" if planned.prompt.breakpoints else "the provider's own breakpoint"
+        found = miss("unmarked", f"{whose} wrote text that is seldom read")
+    fix = f"Add {run.words} to wrap."
+    if REPLACE.items() <= run.options.items():
+        fix = f"Your own breakpoints are in the way: add {run.words} to wrap."
     if NO_REPLAY.items() <= run.options.items():
         fix = f"Is no reply's reasoning ever sent back from here? Then add {run.words} to wrap."
-    else:
-        fix = f"Add {run.words} to wrap."
-    return replace(found, option=run.words, fix=f"{fix} Otherwise: {found.fix}" if found.fix else fix)
+    if found.fix and not found.option:
+        fix += f" Otherwise: {found.fix}"
+    return replace(found, option=run.words, fix=fix)

@@ -137,9 +137,8 @@ class Editor:
         ttls: list[str | None] = []
         for name in self.nested_fields:
             if isinstance(nested := part.get(name), dict | list):
-                stripped = [self.unmarked(one) if type(one) is dict else (one, []) for one in _listed(nested)]
-                if found := [ttl for _, its_own in stripped for ttl in its_own]:
-                    inner = [one for one, _ in stripped]
+                inner, found = self._unmarked_each(nested if isinstance(nested, list) else [nested])
+                if found:
                     part = part | {name: inner if isinstance(nested, list) else inner[0]}
                     ttls += found
         if self.breakpoint_field in part:
@@ -147,6 +146,25 @@ class Editor:
                 ttls.append(mark.get("ttl"))
             part = without(part, self.breakpoint_field)
         return part, ttls
+
+    def _unmarked_each(self, parts: list[Any]) -> tuple[list[Any], list[str | None]]:
+        kept, ttls = [], []
+        for part in parts:
+            plain, found = self.unmarked(part) if type(part) is dict else (part, [])
+            ttls += found
+            if plain is not None:
+                kept.append(plain if found else part)
+        return kept, ttls
+
+    def without_breakpoints(self, body: Json) -> Json:
+        """The request without any breakpoint of the caller's, or the same object if it has none."""
+        rows, found = self._unmarked_each(given := self.rows(body))
+        for section in (TOOLS, SYSTEM):
+            if rows[section] is not given[section]:
+                body = self.with_section(body, section, self.parts(rows[section]))
+        if found and rows[FIRST_MESSAGE:] != given[FIRST_MESSAGE:]:
+            body = self.with_section(body, FIRST_MESSAGE, rows[FIRST_MESSAGE:])
+        return without(body, self.breakpoint_field) if self.request_breakpoint(body) else body
 
     def request_breakpoint(self, body: Json) -> Json | None:
         """The caller's breakpoint on the request as a whole, which lands on the last markable block."""
@@ -179,7 +197,3 @@ class Editor:
 
     def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
         return body
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

@@ -139,7 +139,7 @@ class Site:
 
     has_sent_reasoning: bool = False
     dry_runs_left: int = FIRST_DRY_RUNS
-    fruitless: int = 0
+    fruitless: float = 0
     """How many calls have had dry runs since one last showed a saving."""
     misses: int = 0
     could_save: float = 0.0
@@ -189,6 +189,8 @@ class Memory:
             if site.dry_runs_left:
                 site.dry_runs_left -= 1
                 site.fruitless = 0 if has_found else site.fruitless + 1
+            elif has_lost:
+                site.fruitless -= 1 / FURTHER_DRY_RUNS  # the traffic may have changed since
             if (has_lost or has_found) and site.fruitless < MOST_FRUITLESS:
                 site.dry_runs_left = FURTHER_DRY_RUNS
 

@@ -208,6 +208,10 @@ class _Explainer:
         rules, idle = self.rules, self.past.time - since
         longer = next((life for life in rules.premiums if life > idle), None)
         detail = f"the entry expired: idle for {_duration(idle)}, kept for {rules.ttl(entry.lifetime)}"
+        if longer and any(lifetime < longer for _, lifetime in self.prompt.breakpoints):
+            option = 'breakpoints="replace"'
+            fix = f"Your own breakpoints last too short a time: add {option} to wrap, or give them a longer ttl."
+            return replace(miss("expired", detail, tokens, fix=fix), option=option)
         fix = f'Use ttl="{rules.ttl(longer)}", or keep_alive=True inside a step.' if longer else ""
         return miss("expired", detail, tokens, fix=fix)
 
@@ -221,7 +225,9 @@ class _Explainer:
         if self.if_on.adds_breakpoints and self._lost_between(self.if_on.prompt.cut_at(end), end):
             place = place_at(planned, end)
             fix = f"Pass the text as two blocks, the second starting at {place}."
-            if not prompt.markable_part(prompt.count(end)):
+            if not prompt.data(index := prompt.count(end))[: end - prompt.ends[index]].endswith(b"\n"):
+                fix = f"Pass the text at {place} as two blocks, or put a line break ahead of the part that changes."
+            if not prompt.markable_part(index):
                 fix = _UNMARKABLE
             return miss("unmarked", f"the shared text ends inside a block, ahead of {place}", tokens, place, fix)
         is_ours_to_fix = self.if_on is not planned and (self.if_on.plan.read or self.if_on.plan.writes)

@@ -83,6 +83,7 @@ class Target:
     """A digest of the scope and the API, within which a conversation may change its endpoint."""
     scope: str | None = None
     ttl: str = "auto"
+    breakpoints: str = "keep"
     reorder: bool | str = True
     volatile: tuple[re.Pattern[str], ...] = ()
     replays_thinking: bool | str = "auto"
@@ -168,8 +169,14 @@ def run(request: Request, memory: Memory) -> Planned:
 
 def read(request: Request, memory: Memory) -> Given:
     target, editor = request.target, request.target.editor
+    body = request.body
+    previous_id, repeats = editor.previous(body), editor.repeats(body, request.betas)
+    # A thread, and a request that must repeat another, could be refused with other breakpoints than they had before.
+    may_replace = target.rules.caching == "markers" and not (repeats or editor.opens_thread(body))
     try:
-        draft = Draft(editor, request.body)
+        if target.breakpoints == "replace" and may_replace and request.fallback < Fallback.SCOPE_ONLY:
+            body = editor.without_breakpoints(body)
+        draft = Draft(editor, body)
     except TypeError, AttributeError:
         raise Unplannable from None
     if len(draft.rows) > MOST_MESSAGES:
@@ -182,8 +189,8 @@ def read(request: Request, memory: Memory) -> Given:
         request=request,
         draft=draft,
         head=head,
-        previous_id=editor.previous(request.body),
-        repeats=editor.repeats(request.body, request.betas),
+        previous_id=previous_id,
+        repeats=repeats,
         route_key=combine(SAME_ROUTE, target.endpoint, head_digest, *identifying),
         history_key=combine(HISTORY, target.tenant, xxh3(messages)),
         previous_history_key=combine(HISTORY, target.tenant, xxh3(messages[: draft.reply.start - draft.head_rows])),
@@ -204,6 +211,8 @@ def lay_out(given: Given, memory: Memory) -> Arranged:
     _watch_conversation(given, traffic, previous)
 
     fallback = max(request.fallback, _after_failures(traffic, request.time))
+    if fallback >= Fallback.SCOPE_ONLY and draft.given is not request.body:  # we add none, so the caller's must stay
+        return lay_out(read(request._replace(fallback=fallback), memory), memory)
     is_open = not fallback and _is_open_to_edits(given, traffic)
     is_bound = is_open and not may_edit(draft, target, traffic.route.has_sent_reasoning)
     layout = Layout(draft, target.rules, anywhere=target.reorder == "anywhere")

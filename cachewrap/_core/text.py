@@ -23,7 +23,7 @@ NEARBY = 256
 
 _SPLIT = b"\xff"  # which UTF-8 never has
 _MEMBER_END = re.compile(rb',(?= ?"[^"\\]{1,100}" ?:)')
-_SENTENCE_END = re.compile(rb"(?<=[a-z]{4})\.(?= [A-Z])")  # four letters, or it may be "Mrs." or "etc."
+_SENTENCE_END = re.compile(rb"(?<=[a-z]{4})\.(?= +[A-Z])")  # four letters, or it may be "Mrs." or "etc."
 _AHEAD_OF_JSON = re.compile(rb"""[^"'`(=|\t{\[]*""")
 _NOT_PROSE = re.compile(rb"[{}\[\]<>=|\\_`]")
 _BRACKETS = [(pair[0].encode(), pair[1].encode()) for pair in ("{}", "[]", "\u201c\u201d", "\u2018\u2019", "\xab\xbb")]

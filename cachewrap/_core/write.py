@@ -49,6 +49,8 @@ def write(planned: Planned, plan: Plan, asks_usage: bool = False) -> Outgoing:
         changes=planned.arranged.layout.moves + marks,
         has_additions=bool(plan.breakpoints),
     )
+    if planned.given.draft.given is not planned.given.request.body:
+        outgoing.changes.insert(0, "removed the request's own breakpoints")
     if planned.adds_breakpoints:
         _write_lifetime(planned, plan, outgoing)
     if planned.arranged.fallback < Fallback.SCOPE_ONLY:

@@ -75,10 +75,8 @@ class ConverseEditor(Editor):
         return [part, {"cachePoint": {"type": "default", "ttl": ttl} if ttl else {"type": "default"}}]
 
     def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
-        if "cachePoint" not in part:
-            return part, []
         block, ttls = super().unmarked(part)
-        return block or None, ttls
+        return None if ttls and not block else block, ttls
 
     def capped(self, prefix: Json, body: Json, rules: Rules) -> Json:
         if own := prefix.get(_MODEL_FIELDS):

@@ -67,6 +67,11 @@ class _OpenAIEditor(Editor):
         mode = dig(body, "prompt_cache_options", "mode")
         return None if mode is None else bool(mode != "explicit")
 
+    def without_breakpoints(self, body: Json) -> Json:
+        if dig(body, "prompt_cache_options", "mode"):  # which switches the provider's own breakpoint
+            body = body | {"prompt_cache_options": without(body["prompt_cache_options"], "mode")}
+        return super().without_breakpoints(body)
+
     def with_cache_options(self, body: Json, implicit: bool, ttl: str | None) -> Json:
         ours = ({} if implicit else {"mode": "explicit"}) | ({"ttl": ttl} if ttl else {})
         return _with_options(body, ours) if ours else body
@@ -169,16 +174,11 @@ class GatewayEditor(ChatEditor):
     name = "gateway"
     breakpoint_field = "cache_control"
     markable_kinds = frozenset({"text"})
+    nested_fields = ("content", "function", "tool_calls")
     one_shape = True
 
     def marked(self, part: Json, ttl: str | None) -> list[Json]:
         return cache_control(part, ttl)
-
-    def unmarked(self, part: Json) -> tuple[Json | None, list[str | None]]:
-        block, ttls = super().unmarked(part)
-        for nested in (part.get("function"), *(part.get("tool_calls") or ())):
-            ttls += super().unmarked(nested)[1] if nested else []
-        return block, ttls
 
     def request_breakpoint(self, body: Json) -> Json | None:
         return body.get("cache_control")
@@ -196,6 +196,7 @@ class ResponsesEditor(_OpenAIEditor):
     text_type = "input_text"
     markable_kinds = frozenset({"input_text", "input_image", "input_file"})
     media_kinds = frozenset({"input_image", "input_file"})
+    nested_fields = ("content", "output")
     string_system = True
     late_tool = "an additional_tools item in the input"
     prefix_fields = _PREFIX_FIELDS | {"instructions", "input", "prompt", "text", "previous_response_id", "truncation"}
@@ -277,6 +278,9 @@ class GatewayResponsesEditor(ResponsesEditor):
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         return False
+
+    def without_breakpoints(self, body: Json) -> Json:
+        return without(body, "cache_control") if "cache_control" in body else body
 
     def implicit_choice(self, body: Json) -> bool | None:
         return True if body.get("cache_control") else None

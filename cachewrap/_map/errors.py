@@ -2,8 +2,8 @@
 
 import re
 
-from cachewrap._base.data import dig
 from cachewrap._call.call import BY_POLICY
+from cachewrap._call.sdk_request import status_of
 
 _OF_THE_ACCOUNT = re.compile(
     r"api.key (is )?(not valid|expired|invalid)|credit balance|insufficient_quota|resolve authentication"
@@ -15,15 +15,9 @@ _OF_THE_ACCOUNT = re.compile(
 
 def fails_every_call(error: Exception, may_be_the_model: bool) -> bool:
     """`may_be_the_model` says that all the requests name one model, and that it has answered none."""
-    status, message = _status(error), str(error).lower()
+    status, message = status_of(error), str(error).lower()
     if status in (401, 402) or _OF_THE_ACCOUNT.search(message):
         return True
     if not may_be_the_model or BY_POLICY.search(message) or re.search(r"\bfile", message):
         return False
     return status == 403 or (status == 404 and "model" in message)
-
-
-def _status(error: Exception) -> object:
-    """Where anthropic and openai, botocore and google-genai keep it."""
-    of_botocore = dig(getattr(error, "response", None), "ResponseMetadata", "HTTPStatusCode")
-    return getattr(error, "status_code", None) or of_botocore or getattr(error, "code", None)

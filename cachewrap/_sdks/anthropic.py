@@ -46,7 +46,7 @@ class Batch(Messages):
     is_batch = True
 
     def follow(self, outcome: Outcome, result: Any) -> Any:
-        outcome.record.partial = False
+        outcome.record.end(complete=True)
         link(result, outcome.record)
         return result
 
@@ -62,11 +62,7 @@ class BatchResults(Messages):
                 record = outcome.record.beside("call", time.time())
                 link(entry, record)
                 if message := dig(entry, "result", "message"):
-                    record.pricing = record.pricing._replace(
-                        models=(message.model,), context=(("processing", "batch"),)
-                    )
-                    record.labels["model"] = message.model
-                    record.see(message)
+                    record.see_batch_result(message)
                     link(message, record)
 
         if not self.raw:

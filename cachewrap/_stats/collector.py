@@ -12,7 +12,7 @@ from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
 from cachewrap._base.usage import Usage
 from cachewrap._dialects.reader import Reader, stated_cost
 from cachewrap._stats.figures import Figures
-from cachewrap._stats.prices import Pricing
+from cachewrap._stats.prices import BATCH_PRICES, Pricing
 
 _PRICING = Guard("pricing a call failed, so its cost is unknown")
 
@@ -84,6 +84,16 @@ class Record:
     def end(self, complete: bool) -> None:
         self.partial &= not complete
         self.ended = True
+
+    def see_outside(self, usage: Usage | None = None, terms: dict[str, str] | None = None) -> None:
+        """Takes the counters, or the terms, that a response gives outside its body."""
+        self.reported = usage or self.reported
+        self.terms |= terms or {}
+
+    def see_batch_result(self, message: Any) -> None:
+        self.pricing = self.pricing._replace(models=(message.model,), context=BATCH_PRICES)
+        self.note(model=message.model)
+        self.see(message)
 
     def see_storage(self, tokens: int, token_hours: float) -> None:
         self.reported = Usage(tokens)
@@ -180,6 +190,8 @@ class Record:
             return priced
         if self.purpose == "call":
             savings = {words: figures.saving(usage) for words, usage in self.with_options.items()}
+            if self.miss and self.miss.option and not self.miss.tokens:  # it lost no tokens, but paid a premium
+                priced["miss"] = replace(self.miss, cost=savings.get(self.miss.option))
             return priced | {
                 "cost": cost,
                 "saved": figures.saved,

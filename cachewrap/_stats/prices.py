@@ -12,6 +12,7 @@ from cachewrap._base.usage import Usage
 type Rates = Mapping[str, float]
 type Terms = tuple[tuple[str, str], ...]
 
+BATCH_PRICES: Terms = (("processing", "batch"),)
 MILLION = 1_000_000
 _LISTED = {
     "input": "input_mtok",

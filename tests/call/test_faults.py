@@ -478,8 +478,11 @@ def break_all(monkeypatch, package):
 @pytest.mark.parametrize(
     "package",
     [
-        *("_core.prompt.prompt", "_core.layout", "_core.plan", "_core.explain", "_core.feedback"),
-        *("_stats.prices", "_store.claims", "_call.hold", "_call.keep_alive", "_sdks.responses"),
+        *(f"_core.{name}" for name in ("draft", "prompt", "layout", "traffic", "planner", "misses", "feedback")),
+        *(f"_call.{name}" for name in ("hold", "keep_alive")),
+        "_stats.prices",
+        "_store.claims",
+        "_sdks.responses",
     ],
 )
 @pytest.mark.parametrize(("is_async", "stream"), [(False, True), (True, False)], ids=["streamed", "plain asyncio"])
@@ -507,7 +510,7 @@ def test_a_fault_in_watching_a_stream_loses_no_event(fake, pair, monkeypatch, is
 
 def test_a_fault_in_resending_changes_nothing_else(fake, caller, monkeypatch):
     client = caller(MESSAGES)
-    break_all(monkeypatch, "_call.resend")
+    monkeypatch.setattr("cachewrap._call.call._may_be_our_doing", lambda *_: 1 / 0)
     fake.fail(400, "No cache_control here")
     with warns_once("ZeroDivisionError"):
         error = client.burst([0])[0].exception(PATIENCE)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,7 @@ def in_tokens(report, arm):
 
 @on(*ALL, BINDING)
 def test_each_arm_costs_what_really_sending_it_does(api, fake, wait, replay):
+    warnings.filterwarnings("ignore", ".*add replays_thinking=False")
     log, as_sent = chats(api, fake.client(api.kind), fake, wait)
     report = replay(log, "--json")
     assert in_tokens(report, "as_sent") == pytest.approx(as_sent, rel=0.03)

@@ -74,7 +74,7 @@ def test_the_frame_of_a_table_is_not_taken_for_text_that_could_move(fake):
 
 
 def test_a_long_line_that_changes_at_its_end_is_told_to_break(fake):
-    client, line = MESSAGES.client(fake), POLICY.replace("\n", " ")
+    client, line = MESSAGES.client(fake), POLICY.replace("\n", " ").replace(" depot ", "|")
     *_, last = (MESSAGES.ask(client, f"{line} Help {name}.") for name in "ABC")
     assert "line break" in last.miss.fix
     *_, last = (MESSAGES.ask(client, f"{line}\nHelp {name}.") for name in "ABC")

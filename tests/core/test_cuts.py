@@ -1,9 +1,10 @@
 """Prompts built as one string: the planner finds the last stable line, and a cut keeps every character."""
 
+import json
 import random
 
 import pytest
-from helpers.apis import CONVERSE, MARKING, MESSAGES, RESPONSES, on, prose
+from helpers.apis import CHAT, CONVERSE, MARKING, MESSAGES, RESPONSES, on, prose
 from helpers.wire import rows, share_of_uncached, texts
 
 RULES = prose(3000, "rules").replace("\n\n", "\n")
@@ -82,3 +83,64 @@ def test_routes_are_told_apart_by_what_stays_the_same(fake):
     routes = [MESSAGES.ask(client, f"{prose(500, n)}\n\n{prose(2000, f'policy {n % 3}')}").route for n in range(30)]
     assert len(set(routes[15:])) == 3
     assert routes[-3:] == routes[-6:-3]
+
+
+ARTICLE = prose(1500, "article").replace("\n\n", " ").removesuffix("x.") + " ledger."
+QUESTIONS = ["Who wrote it?", "When was that?", "Is it true?"]
+
+
+def cut_texts(fake, form):
+    """The blocks of the last of three texts that differ only in their question."""
+    client = MESSAGES.client(fake)
+    for question in QUESTIONS:
+        MESSAGES.ask(client, None, [form(question)])
+    [(_, parts)] = rows(fake.requests[-1])
+    assert "".join(part["text"] for part in parts) == form(QUESTIONS[-1])
+    return [part["text"] for part in parts]
+
+
+@pytest.mark.parametrize(
+    ("form", "last"),
+    [
+        (lambda q: f"{ARTICLE} {q}", " Is it true?"),
+        (lambda q: json.dumps({"article": ARTICLE, "question": q}), ' "question": "Is it true?"}'),
+        (lambda q: "Read: " + json.dumps({"a": {"b": ARTICLE, "c": q}}, separators=(",", ":")), '"c":"Is it true?"}}'),
+    ],
+    ids=["prose", "JSON", "compact JSON"],
+)
+def test_a_text_with_no_line_end_is_cut_between_sentences_or_members(fake, form, last):
+    assert cut_texts(fake, form)[1:] == [last]
+    assert fake.requests[-1].read_tokens > 1400
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda q: json.dumps({"article": f"{ARTICLE} {q}"}),
+        lambda q: json.dumps({"text": json.dumps({"article": ARTICLE, "question": q})}),
+        lambda q: json.dumps([ARTICLE, q]),
+        lambda q: repr({"article": f"{ARTICLE} {q}"}),
+        lambda q: f"ask({json.dumps({'article': ARTICLE, 'question': q})})",
+        lambda q: f"```\n{ARTICLE} {q}\n```",
+        lambda q: f'She wrote "{ARTICLE} {q}"',
+        lambda q: f"She wrote '{ARTICLE} {q}'",
+        lambda q: f"She wrote \u201c{ARTICLE} {q}\u201d",
+        lambda q: f"> {ARTICLE} {q}",
+        lambda q: f"seven\t{ARTICLE} {q}\topen",
+        lambda q: f"seven,{ARTICLE} {q},open",
+    ],
+)
+def test_nothing_is_cut_inside_a_string_code_a_quotation_or_a_row_of_data(fake, form):
+    assert len(cut_texts(fake, form)) == 1
+
+
+@on(CHAT, RESPONSES)
+def test_a_tools_result_is_never_cut(fake, api):
+    client = api.client(fake)
+    for number in range(4):
+        request, result = api.request(None, ["Read the log.", {}]), f"{prose(2000)}\n{prose(200, number)}"
+        if api is CHAT:
+            request["messages"].append({"role": "tool", "tool_call_id": "c1", "content": result})
+        else:
+            request["input"].append({"type": "function_call_output", "call_id": "c1", "output": result})
+        assert not any(change.startswith("cut") for change in api.call(client, request).changes)

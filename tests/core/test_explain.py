@@ -89,7 +89,7 @@ def test_a_line_that_has_just_been_moved_is_named_where_the_caller_has_it(fake, 
     for length in (1, 3):
         stats = api.ask(client, f"Hello.\n\n{clock()}\n\n{HANDBOOK}", TURNS[:length])
     assert named(stats) == ("system_changed", f"{system_place(api)}, line 3")
-    assert "now moves it" in stats.miss.fix
+    assert "now moves it" in stats.miss.detail and not stats.miss.fix
 
 
 @on(*ALL)

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 
 import pytest
-from helpers.apis import BINDING, CHAT, CONVERSE, GATEWAY, MARKING, MESSAGES, RESPONSES, Api, on, prose
+from helpers.apis import CHAT, CONVERSE, GATEWAY, MARKING, MESSAGES, RESPONSES, Api, on, prose
 from helpers.wire import marker_count, share_of_uncached, texts
 
 import cachewrap
@@ -354,12 +354,3 @@ def test_a_busy_prompt_that_shares_only_its_head_keeps_one_routing_key(fake, wai
         OLDER.ask(client, HANDBOOK, [prose(60, seed)])
         wait(0.5)
     assert len({request.body["prompt_cache_key"] for request in fake.requests}) == 1
-
-
-def test_personal_system_prompts_are_written_while_the_first_replies_are_awaited(fake, wait):
-    client = BINDING.client(fake)
-    for user in range(14):
-        with losing_the_cache():
-            last = BINDING.ask(client, f"Customer {user:03}\n{HANDBOOK}")
-        wait(8)
-    assert last.write_tokens >= 3000

@@ -82,7 +82,7 @@ def test_generated_traffic_keeps_the_promises(fake, wait, api, seed):
         "ttl": dice.choice(["auto", "auto", "5m", "1h"]),
     }
     bare, wrapped = fake.client(api.kind), api.client(fake, **options)
-    warnings.filterwarnings("ignore", ".*keep losing the cache")
+    warnings.filterwarnings("ignore", ".*(keep losing the cache|replays_thinking=False|is set aside)")
     for request in traffic(api, dice):
         before, stream, count = copy.deepcopy(request), dice.random() < 0.3, len(fake.requests)
         reply = api.open(bare, request, stream)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def submit(client, requests):
 
 def test_the_rest_reads_what_the_primer_wrote_and_the_saving_is_as_stated(fake):
     given, client = items(), BINDING.client(fake)
-    prepared = primer, rest = cachewrap.prepare_batch(given)
+    prepared = primer, rest = cachewrap.prepare_batch(given, replays_thinking=False)
     assert given == items()
     assert [item["custom_id"] for item in primer + rest] == [item["custom_id"] for item in given]
     first = submit(client, primer)
@@ -49,7 +50,15 @@ def test_the_rest_reads_what_the_primer_wrote_and_the_saving_is_as_stated(fake):
 def test_the_documented_lines_give_every_result_once(fake):
     page = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text("utf-8")
     code = page.partition("## Batch APIs")[2].partition("```python")[2].partition("```")[0]
-    exec(code, {"cachewrap": cachewrap, "client": fake.client("anthropic"), "items": items(), "results": (found := [])})
+    exec(
+        code,
+        {
+            "cachewrap": cachewrap,
+            "client": fake.client("anthropic"),
+            "items": items(MESSAGES),
+            "results": (found := []),
+        },
+    )
     assert sorted(int(one.custom_id) for one in found) == list(range(18))
     assert sum(one.result.message.usage.cache_read_input_tokens > 0 for one in found) == 15
 
@@ -80,13 +89,13 @@ def test_openais_items(fake, api):
 
 
 def test_only_what_pays_at_the_long_lifetimes_price_is_primed():
-    pairs = items(system=None, questions=2)
+    pairs = items(MESSAGES, system=None, questions=2)
     prepared = cachewrap.prepare_batch(pairs)
     assert (prepared, prepared.saving) == (([], pairs), 0)
     assert "no saving is expected" in str(prepared)
     assert len(cachewrap.prepare_batch(pairs, ttl="5m").primer) == 3
     # Each further item of the primer would write the whole system prompt again.
-    primer, rest = cachewrap.prepare_batch(items(system=prose(50_000)))
+    primer, rest = cachewrap.prepare_batch(items(MESSAGES, system=prose(50_000)))
     assert (len(primer), {path for item in rest for path in markers(item)}) == (1, {"params.system.0"})
 
 
@@ -96,8 +105,25 @@ def test_nothing_is_cut_where_reasoning_will_be_sent_back():
     assert [item["params"]["messages"] for item in primer + rest] == [item["params"]["messages"] for item in items()]
 
 
+def test_by_default_nothing_is_cut_and_a_warning_gives_what_the_word_would_save():
+    with pytest.warns(cachewrap.CacheWarning, match=r"about \$([\d.]+)\. .* add replays_thinking=False") as caught:
+        prepared = cachewrap.prepare_batch(items())
+    assert all(isinstance(item["params"]["messages"][0]["content"], str) for item in prepared.primer + prepared.rest)
+    with cachewrap.step(replays_thinking=False):
+        saved = cachewrap.prepare_batch(items()).saving - prepared.saving
+    assert float(re.search(r"\$(\d\.\d+)", str(caught[0].message))[1]) == pytest.approx(saved, rel=0.2)
+
+
+def test_the_command_asks_for_the_word_by_its_own_flag(tmp_path, capsys):
+    assert command(tmp_path, "\n".join(map(json.dumps, items())).encode()) == 0
+    assert "add --no-replays-thinking" in capsys.readouterr().err
+    assert main(["batch", str(tmp_path / "job.jsonl"), "-o", str(tmp_path / "out"), "--no-replays-thinking"]) == 0
+    printed = capsys.readouterr()
+    assert (printed.out[:15], printed.err) == ("3 in the primer", "")
+
+
 def test_no_saving_is_stated_without_a_price():
-    prepared = cachewrap.prepare_batch(items(Api("messages", "anthropic", "claude-unheard-of")))
+    prepared = cachewrap.prepare_batch(items(Api("messages", "anthropic", "claude-unheard-of")), replays_thinking=False)
     assert (len(prepared.primer), prepared.saving) == (3, None)
     assert "cannot be estimated" in str(prepared)
 
@@ -125,7 +151,7 @@ def command(tmp_path, content):
 
 @pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n\r\n")], ids=["clean", "as Windows saves it"])
 def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, start, end):
-    given = items()
+    given = items(MESSAGES)
     given[4]["params"]["metadata"] = {"big": 2**70, "half": "\ud83d", "separator": "\u2028"}
     assert command(tmp_path, (start + end.join(map(json.dumps, given))).encode()) == 0
     files = (tmp_path / "out" / name for name in ("primer.jsonl", "rest.jsonl"))

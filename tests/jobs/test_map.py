@@ -59,7 +59,7 @@ async def test_each_nested_prefix_is_paid_for_once(fake, api, is_async):
     fake.first_token_delay, requests = 0.02, questions(api, RULES)
     given = copy.deepcopy(requests)
     async with wrapped(fake, api.kind, is_async, provider=api.provider) as client:
-        results = await done(cachewrap.map(method_of(api, client), requests))
+        results = await done(cachewrap.map(method_of(api, client), requests, replays_thinking=False))
     total = cachewrap.stats(results)
     assert sorted(parts(results)) == [0, 1, 1] + [2] * 6
     assert (total.calls, total.held, len(fake.requests)) == (9, 0, 9)
@@ -72,7 +72,7 @@ def test_results_are_in_the_order_given_and_only_cuts_change_the_text(fake):
     texts = [f"{RULES}\n{document}{'é?' * 4 * n}" for n in range(1, 4) for document in DOCUMENTS]
     random.Random(0).shuffle(texts)
     requests = [BINDING.request(None, [text], metadata={"user_id": str(n)}) for n, text in enumerate(texts)]
-    client = BINDING.client(fake)
+    client = BINDING.client(fake, replays_thinking=False)
     results = cachewrap.map(client.messages.with_raw_response.create, requests)
     assert [json.loads(raw.http_request.content)["metadata"] for raw in results] == [
         one["metadata"] for one in requests
@@ -107,6 +107,27 @@ def test_where_no_cut_is_allowed_whole_blocks_are_still_shared(fake, of_client, 
     results = cachewrap.map(BINDING.client(fake, **of_client).messages.create, questions(BINDING, RULES), **of_job)
     assert all(isinstance(request.body["messages"][0]["content"], str) for request in fake.requests)
     assert sorted(parts(results)) == [0] + [1] * 8
+
+
+def test_a_job_warns_before_it_sends_of_what_the_word_on_reasoning_would_save(fake):
+    requests, client = questions(BINDING, RULES), BINDING.client(fake)
+    with pytest.warns(cachewrap.CacheWarning, match="add replays_thinking=False") as caught:
+        warned_first = []
+        uncut = cachewrap.map(client.messages.create, requests, on_result=lambda *_: warned_first.append(len(caught)))
+    assert set(warned_first) == {1}
+    assert all(isinstance(request.body["messages"][0]["content"], str) for request in fake.requests)
+    fake.advance(4000)
+    with cachewrap.step(replays_thinking=False, store=cachewrap.MemoryStore()):
+        cut = cachewrap.map(client.messages.create, requests)
+    said = float(str(caught[0].message).partition("about $")[2].partition(". ")[0])
+    assert said == pytest.approx(cachewrap.stats(uncut).cost - cachewrap.stats(cut).cost, rel=0.05)
+
+
+def test_questions_about_one_article_in_json_share_it(fake):
+    texts = [json.dumps({"article": document, "question": f"Is {n}?"}) for n in range(3) for document in DOCUMENTS]
+    results = run(MESSAGES, fake, [MESSAGES.request(None, [text]) for text in texts])
+    assert sorted(map(text_of, fake.requests)) == sorted(texts)
+    assert sorted(parts(results)) == [0] * 3 + [1] * 6
 
 
 def test_requests_share_only_what_their_model_and_settings_let_them(fake):
@@ -169,7 +190,7 @@ def test_a_history_of_the_sdks_own_objects(fake):
     for request in requests:
         request["messages"][1] = reply
         request["system"] = anthropic.omit
-    assert parts(run(MESSAGES, fake, requests)) == [0, 1, 1]
+    assert sorted(parts(run(MESSAGES, fake, requests))) == [0, 1, 1]
 
 
 def test_invoke_model(fake):

@@ -7,18 +7,18 @@ from math import ceil
 import pytest
 from helpers.apis import MESSAGES, prose
 
-from cachewrap._base.rules import rules_for
+from cachewrap._call.options import Options
 from cachewrap._core.schedule import PATIENCE, Schedule
 from cachewrap._core.tree import read_prompt, shared_prefixes
 from cachewrap._dialects.messages import MESSAGES as DIALECT
 
-RULES = rules_for("anthropic", "messages", MESSAGES.model, None)
+TARGET = Options().destination(DIALECT.editor, "anthropic", MESSAGES.model).target
 
 
 def schedule_of(paths, concurrency):
     """A request for each path, with a long paragraph for each name in it and then a line of its own."""
     texts = ("".join(f"{name} {prose(600)}\n" for name in path) + f"{number}?" for number, path in enumerate(paths))
-    prompts = [read_prompt(DIALECT.editor, RULES, MESSAGES.model, MESSAGES.request(None, [text])) for text in texts]
+    prompts = [read_prompt(TARGET, MESSAGES.request(None, [text])) for text in texts]
     return Schedule(shared_prefixes(prompts, "auto"), concurrency)
 
 

@@ -15,6 +15,7 @@ import orjson
 from cachewrap._base.data import MALFORMED, Json
 from cachewrap._base.progress import Advance
 from cachewrap._base.usage import Usage
+from cachewrap._call.options import Options
 from cachewrap._cli.replay import files, formats
 from cachewrap._cli.replay.endpoints import Hints, LoggedClient, client_at, is_model_call
 from cachewrap._cli.replay.formats import Found, LeftOut, LogEntry
