@@ -69,6 +69,8 @@ class Rules:
     """The price of a call that is kept within a region, over the list price."""
     storage_price: float = 0.0
     """Dollars per million tokens and hour in a stored cache; 0 where there is no such thing."""
+    concurrency: int = 16
+    """The most calls that `map` has in flight, unless it is told."""
 
     @cached_property
     def caches(self) -> bool:
