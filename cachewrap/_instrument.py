@@ -52,9 +52,9 @@ def uninstrument() -> None:
 
 
 def _settings(options: dict[str, Any]) -> Options:
-    from cachewrap._call.options import Options, checked
+    from cachewrap._call.options import Options
 
-    return Options(**checked(options))
+    return Options.of(options)
 
 
 class _Instrumentation:

@@ -5,7 +5,7 @@ from typing import Any
 
 from cachewrap._base.guard import warn_once
 from cachewrap._base.rules import table
-from cachewrap._call.options import Options, checked
+from cachewrap._call.options import Options
 from cachewrap._call.steps import typed_as
 from cachewrap._sdks import package_of
 from cachewrap._sdks.adapter import Adapter, Patch, adapter_of
@@ -37,7 +37,7 @@ def wrap[Client](client: Client, **options: Any) -> Client:
     The client is changed in place and returned; copies made afterwards are wrapped too. Wrapping it again replaces
     its options, which docs/reference.md lists. An unknown client or a bad option raises here, never during a call.
     """
-    wrap_with(client, Options(**checked(options)))
+    wrap_with(client, Options.of(options))
     return client
 
 

@@ -13,6 +13,13 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Or LiteLLM fetches these lists, the first as it is imported.
 os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
 os.environ.pop("CACHEWRAP_MODE", None)
+os.environ.pop("CACHEWRAP_SET", None)
+
+
+@pytest.fixture(autouse=True)
+def own_cache_folder(monkeypatch, tmp_path):
+    """Or `cachewrap run` would keep its store in the user's, and one test would learn from another."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -68,6 +68,8 @@ class PromptMap:
     breakpoints: tuple[int, ...] = ()
     broke_at: int | None = None
     """Where a change cost the cache."""
+    sends_reasoning: bool = False
+    """Its route has sent back reasoning that the model binds to the prompt."""
 
 
 @dataclass(frozen=True, kw_only=True)

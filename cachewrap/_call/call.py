@@ -17,7 +17,7 @@ from cachewrap._call.keep_alive import keep_alive
 from cachewrap._call.options import Options
 from cachewrap._call.outcome import COUNTING, HOLDING, Outcome, Plans
 from cachewrap._call.own_requests import OwnRequests
-from cachewrap._call.reporter import Reporter
+from cachewrap._call.reporter import Reporter, find_site
 from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._call.stored_caches import Stored
 from cachewrap._core import pipeline
@@ -73,7 +73,8 @@ class Call:
     def __init__(self, sdk: SdkRequest, options: Options) -> None:
         self.sdk = sdk
         self.step = step = steps.current.get()
-        self.options = options = steps.options_in(step, options)
+        site = find_site()
+        self.options = options = steps.options_in(step, options, site)
         self.store = options.own_store
         self.warming = _take(warming)
 
@@ -100,12 +101,13 @@ class Call:
                 "provider": destination.provider,
                 "model": self.target.model,
                 "started": self.request.time,
+                "site": site,
                 "step": step.path if step else None,
             },
             purpose="prewarm" if self.warming else "call",
             trusts_reported_model=destination.trusts_reported_model,
         )
-        self.reporter = Reporter(step.totals if step else (), options, self.target.model)
+        self.reporter = Reporter(step.totals if step else (), options, self.target.model, site)
         is_storing = options.stored_caches and self.target.rules.storage_price and options.mode == "on"
         self.storage = sdk.stored_caches() if is_storing else None
 
@@ -162,7 +164,6 @@ class Call:
 
     async def _prepare(self) -> None:
         try:
-            self.record.note(site=self.reporter.find_site())
             if self.sdk.is_batch and self.options.mode == "on":
                 self.outgoing = mark_batch(self.sdk.body, self.sdk.provider, self.options)
             elif self.sdk.billed:

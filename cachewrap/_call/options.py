@@ -1,20 +1,21 @@
 """The options of `wrap` and `step`, checked when they are given rather than when a call is made."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property
 from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast, get_args, get_type_hints
+from typing import Any, Literal, NamedTuple, Self, cast, get_args, get_type_hints
 
 import msgspec
 
-from cachewrap._base.data import digest
-from cachewrap._base.guard import warn_once
+from cachewrap._base.data import digest, without
+from cachewrap._base.guard import Guard, warn_once
 from cachewrap._base.rules import Rules, rules_for, table
 from cachewrap._base.stats import CacheStats
 from cachewrap._core.editor import Editor
@@ -29,6 +30,7 @@ type Hook = Callable[[CacheStats], object]
 type Pattern = str | re.Pattern[str]
 MOST_DESTINATIONS = 64
 PRICES = ("input", "output", "read", "write", "write_1h", "write_12h", "storage")
+_SETTING = Guard("an option of `cachewrap run` cannot be used in this process, so it was left out")
 
 
 def environment_mode() -> Mode | None:
@@ -45,9 +47,19 @@ def environment_mode() -> Mode | None:
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options as `Options` holds them. Raises TypeError or ValueError with the fix."""
-    checks = {spec.name: spec.metadata["check"] for spec in fields(Options)}
+    checks = {spec.name: spec.metadata["check"] for spec in fields(Options) if spec.init}
     _known("option", given, list(checks))
     return {name: checks[name](name, value) for name, value in given.items()}
+
+
+@cache
+def _settings(text: str) -> dict[str, dict[str, Any]]:
+    """Reads the options that `cachewrap run` has passed on, by their place. That of the whole program is empty."""
+    settings: dict[str, dict[str, Any]] = {}
+    for place, name, value in json.loads(text):
+        with _SETTING:
+            settings.setdefault(place, {}).update(checked({name: value}))
+    return settings
 
 
 def _known(what: str, names: Iterable[str], valid: list[str]) -> None:
@@ -222,6 +234,31 @@ class Options:
     log: str | os.PathLike[str] | None = _option(None, _log)
     show_text: bool = _option(False)
     diagnostics: bool = _option(False)
+
+    given: frozenset[str] = field(default=frozenset(), init=False)
+    """The names of those that the program gave."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Checks the options that a program gives for a client."""
+        options = cls(**checked(given))
+        object.__setattr__(options, "given", frozenset(given))
+        return options
+
+    def at(self, site: str) -> Options:
+        """Fills in what the program left out from `cachewrap run --set`, where the narrowest place wins."""
+        if not (text := os.environ.get("CACHEWRAP_SET")):
+            return self
+        settings = _settings(text)
+        places = [place for place in ("", site.rpartition(":")[0], site) if place in settings]
+        if (key := (text, *places)) not in self._filled_in:
+            added = {name: value for place in places for name, value in settings[place].items()}
+            self._filled_in[key] = replace(self, **without(added, *self.given))
+        return self._filled_in[key]
+
+    @cached_property
+    def _filled_in(self) -> dict[object, Options]:
+        return {}
 
     @cached_property
     def hooks(self) -> tuple[Hook, ...]:

@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from functools import lru_cache
 from pathlib import Path
@@ -28,22 +29,14 @@ _LIBRARIES = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
 
 
 class Reporter:
-    def __init__(self, totals: Sequence[Totals], options: Options, model: str) -> None:
-        self.site: str | None = None
+    def __init__(self, totals: Sequence[Totals], options: Options, model: str, site: str | None) -> None:
+        self.site = site
         self._totals = totals
         self._hooks = options.hooks
         self._paths = {options.log, os.environ.get("CACHEWRAP_LOG")}
         self._model = model
         self._context = copy_context() if options.hooks else None
         """The hooks run in the caller's context, whichever thread ends the call."""
-
-    def find_site(self) -> str | None:
-        """Notes the line of the application that is making the call, past the frames of any installed library."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame and not (name := _application_file(frame.f_code.co_filename)):
-            frame = frame.f_back
-        self.site = f"{name}:{frame.f_lineno}" if frame else None
-        return self.site
 
     def count(self, record: Record) -> None:
         for totals in self._totals:
@@ -134,6 +127,17 @@ def _set_aside(planned: Planned) -> str | None:
         return 'reorder="anywhere"'
     texts = draft.system_texts() + draft.texts([-1]) if target.volatile else []
     return "volatile=" if any(pattern.search(text) for _, _, text in texts for pattern in target.volatile) else None
+
+
+def find_site() -> str | None:
+    """Finds the line of the application that is making the call, past the frames of any installed library."""
+    frame: FrameType | None = sys._getframe(1)
+    with suppress(OSError):  # the working directory has been deleted
+        while frame:
+            if name := _application_file(frame.f_code.co_filename):
+                return f"{name}:{frame.f_lineno}"
+            frame = frame.f_back
+    return None
 
 
 @lru_cache(2048)

@@ -115,9 +115,11 @@ class Step:
         return decorated  # type: ignore[no-any-return]
 
 
-def options_in(step: Step | None, client_options: Options) -> Options:
-    """Returns a client's options, overridden by the step's and then by the environment's mode."""
-    options = step.options(client_options) if step else client_options
+def options_in(step: Step | None, client_options: Options, site: str | None = None) -> Options:
+    """Returns a client's options at a site, overridden by the step's and then by the environment's mode."""
+    options = client_options.at(site or "")
+    if step:
+        options = step.options(options)
     return replace(options, mode=mode) if (mode := environment_mode()) and mode != options.mode else options
 
 

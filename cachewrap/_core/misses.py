@@ -73,6 +73,7 @@ def prompt_map(planned: Planned, usage: Usage, broke_at: int | None) -> PromptMa
         stable_end=round(max(planned.match.end, broke_at or 0) * scale),
         breakpoints=tuple(sorted([round(position * scale) for position in breakpoints])),
         broke_at=None if broke_at is None else round(broke_at * scale),
+        sends_reasoning=planned.traffic.route.has_sent_reasoning,
     )
 
 

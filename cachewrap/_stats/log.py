@@ -48,6 +48,7 @@ class _Prompt(TypedDict):
     stable_end: Number
     breakpoints: list[Number]
     broke_at: NotRequired[Amount]
+    sends_reasoning: NotRequired[bool]
 
 
 class _Line(TypedDict, total=False):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 
 import anthropic
@@ -168,3 +169,36 @@ def test_a_failing_hook_harms_neither_the_call_nor_the_next_hook():
     with pytest.warns(cachewrap.CacheWarning, match="hook"):
         stats = MESSAGES.ask(Host(message()).anthropic(on_call=[lambda _: 1 / 0, seen.append]))
     assert seen == [stats]
+
+
+def ask_here(client):
+    return cachewrap.stats(client.messages.create(**MESSAGES.request(SYSTEM, ["Why?"])))
+
+
+@pytest.mark.parametrize(
+    ("settings", "wrapped", "stepped", "ttl"),
+    [
+        ({"": "1h"}, {}, {}, "1h"),
+        ({"": "1h"}, {"hold": 1}, {"reorder": False}, "1h"),
+        ({"": "1h"}, {"ttl": "auto"}, {}, "5m"),
+        ({"FILE:LINE": "1h"}, {"ttl": "5m"}, {}, "5m"),
+        ({"FILE:LINE": "1h"}, {}, {"ttl": "5m"}, "5m"),
+        ({"FILE": "1h", "": "5m"}, {}, {}, "1h"),
+        ({"FILE:LINE": "1h", "FILE": "5m"}, {}, {}, "1h"),
+        ({"FILE:LINE0": "1h", "other.py": "1h"}, {}, {}, "5m"),
+    ],
+)
+def test_the_program_wins_over_a_setting_and_then_the_narrowest_place(
+    fake, monkeypatch, settings, wrapped, stepped, ttl
+):
+    file, line = ask_here(MESSAGES.client(fake, mode="off")).site.split(":")
+    rows = [(place.replace("LINE", line).replace("FILE", file), "ttl", value) for place, value in settings.items()]
+    monkeypatch.setenv("CACHEWRAP_SET", json.dumps(rows))
+    with cachewrap.step(**stepped):
+        assert list(ask_here(MESSAGES.client(fake, **wrapped)).writes_by_ttl) == [ttl]
+
+
+def test_a_setting_that_this_process_cannot_use_costs_a_warning_and_no_other(fake, monkeypatch):
+    monkeypatch.setenv("CACHEWRAP_SET", json.dumps([("", "log", "no/such/folder/calls"), ("", "ttl", "1h")]))
+    with pytest.warns(cachewrap.CacheWarning, match="left out"):
+        assert list(ask_here(MESSAGES.client(fake)).writes_by_ttl) == ["1h"]

@@ -55,7 +55,8 @@ def test_version_1_is_written_as_documented(log):
         '"could_save_with":{"replays_thinking=False":0.25},"changes":["marked system[0]"],'
         '"partial":false,'
         '"miss":{"reason":"system_changed","detail":"d","fix":"f","place":"system[0]","tokens":4000,"cost":0.01},'
-        '"prompt":{"tools_end":900,"system_end":4000,"end":5000,"stable_end":950,"breakpoints":[900],"broke_at":950}}\n'
+        '"prompt":{"tools_end":900,"system_end":4000,"end":5000,"stable_end":950,"breakpoints":[900],"broke_at":950,'
+        '"sends_reasoning":false}}\n'
     )
 
 
