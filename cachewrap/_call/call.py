@@ -191,7 +191,7 @@ class Call:
         default = if_on or planned
         site = memory.site(self.reporter.site, default.traffic.route.has_sent_reasoning)
         self.reporter.warn_of_bound_reasoning(default, site)
-        if (if_on or site.dry_runs_left) and not (self.warming or self.request.known_breakpoints):
+        if (if_on or memory.take_dry_run(site)) and not (self.warming or self.request.known_breakpoints):
             with _DRY_RUN:
                 for options in worth_trying(default, site.has_sent_reasoning):
                     dry_run = pipeline.plan(await self._lay_out(as_if(self.request, options)), memory)

@@ -153,7 +153,8 @@ class Outcome:
 
     def _learn(self, planned: Planned, usage: Usage, reporter: Reporter) -> None:
         record, traffic, now = self.record, planned.traffic, time.time()
-        feedback.learn(planned, self._store.memory, usage, record.response_id, record.upstream)
+        feedback.learn(planned, self._store.memory, usage, record.text("id"), record.text("provider"))
+        feedback.judge_entry(planned, usage, self._sent)
         if not usage.read:
             feedback.judge_miss(planned, usage, self._sent, now, was_held=bool(record.held))
             if usage.written and "writes" in traffic.suspended(now):
@@ -161,18 +162,19 @@ class Outcome:
         if planned.given.previous_id:
             return
         miss, broke_at, changed_blocks = explain(planned, usage, self._sent, self._plans.if_on)
-        if record.dropped_reasoning:
-            miss = with_dropped_reasoning(miss, record.dropped_reasoning)
+        if dropped := record.reader.dropped_reasoning(record.about):
+            miss = with_dropped_reasoning(miss, dropped)
         if miss and record.purpose == "prewarm" and miss.reason not in ("below_minimum", "unsupported"):
             miss = None  # it is meant to write
-        if miss and isinstance(record.verdict, str):
-            miss = with_diagnosis(miss, record.verdict)
+        if miss and isinstance(verdict := record.reader.diagnosis(record.about), str):
+            miss = with_diagnosis(miss, verdict)
         if usage.total and (miss or self._plans.if_on or self._plans.dry_runs):
             miss = self._weigh_options(planned, usage, miss, reporter)
         record.note_miss(miss, prompt_map(planned, usage, broke_at))
 
         is_costly = miss and miss.reason in CHANGES and miss.tokens > (usage.total or 0) * COSTLY_SHARE
-        traffic.count_loss(miss.tokens if miss and is_costly else 0, changed_blocks)
+        if miss or traffic.route.costly_misses:
+            traffic.count_loss(miss.tokens if miss and is_costly else 0, changed_blocks)
         if miss and is_costly:
             reporter.warn_of_losses(traffic.route, miss)
 
@@ -185,9 +187,8 @@ class Outcome:
 
         best, site = best_run(dry_runs, if_on or planned), memory.site(reporter.site)
         may_have_wasted = planned.prompt.breakpoints and usage.written and planned.match.relation == Relation.OPENING
-        memory.count_dry_runs(
-            site, has_lost=bool((miss and miss.tokens) or may_have_wasted), has_found=best is not None
-        )
+        has_lost = bool((miss and miss.tokens) or may_have_wasted)
+        memory.count_outcome(site, bool(dry_runs), has_lost, has_found=best is not None)
         if not best:
             return miss
         if NO_REPLAY.items() <= best.options.items():

@@ -84,6 +84,10 @@ class Editor:
             return self.keys[row] + ("" if part is None else f"[{part}]")
         return f"{self.keys[2]}[{row - FIRST_MESSAGE}]" + ("" if part is None else f".{self.content}[{part}]")
 
+    def forces_tool(self, body: Json) -> bool:
+        """Whether the model must call a tool, as it must where the tool is only the shape of an answer."""
+        return body.get("tool_choice") not in (None, "auto", {"type": "auto"})
+
     def is_result(self, row: Json) -> bool:
         """Whether a whole message is a tool's result, in a format where that may be plain text."""
         return False

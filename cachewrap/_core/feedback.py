@@ -43,6 +43,19 @@ def _count_elsewhere(planned: Planned, share_read: float) -> None:
     planned.traffic.count_elsewhere(planned.past.time, written, read)
 
 
+def judge_entry(planned: Planned, usage: Usage, sent: float) -> None:
+    """Notes whether the last entry of an earlier request was read in full, by the provider's counts for both."""
+    position = planned.plan.read
+    if not (position and planned.adds_breakpoints and usage.read is not None) or usage.passes:
+        return
+    writer = planned.match.last_sender(position)
+    was_readable = writer.ready is not None and writer.ready <= sent
+    if was_readable and writer.answer.cached and writer.entries and writer.entries[-1].position == position:
+        was_read = usage.read >= writer.answer.cached
+        if not was_read or planned.traffic.endpoint.unread_kinds:
+            planned.traffic.record_entry(planned.prompt.kind(planned.prompt.count(position - 1)), was_read)
+
+
 def judge_miss(planned: Planned, usage: Usage, sent: float, now: float, was_held: bool) -> None:
     """Counts a call that read nothing against writing, or against waiting for a write, if either should have paid."""
     plan, traffic = planned.plan, planned.traffic

@@ -47,6 +47,9 @@ RARE_STRENGTHS = (10.0, 60.0)
 """The same for pauses and for the end of a conversation. The lifetime turns on the ratio of these two rare events, so
 one of either must not swing it."""
 
+ALLOWANCE, ALLOWANCE_IF_GOING_ON = 4.5, 24.5
+"""How many texts of one class are written before any has come back."""
+
 UNWRITTEN = 0
 """The lifetime that stands for not writing."""
 _PRIORS: dict[str, float] = {
@@ -54,6 +57,7 @@ _PRIORS: dict[str, float] = {
     Relation.RESTARTED: UNSURE,
     TextClass.CHANGED_HEAD: UNSURE,
     TextClass.BODY: UNSURE,
+    TextClass.STALE: UNSURE,
     TextClass.DROPPED: UNLIKELY,
     Relation.STUCK: UNLIKELY,
     Relation.ELSEWHERE: UNLIKELY,
@@ -75,6 +79,8 @@ class Forecast(NamedTuple):
     rules: Rules
     lifetimes: tuple[int, ...]
     kept_alive: bool
+    goes_on: bool
+    """The request has tools or a history, and so is likely to have a next turn."""
     now: float
 
     def expected_cost(self, segment: Segment, in_head: bool) -> ExpectedCost:
@@ -85,8 +91,17 @@ class Forecast(NamedTuple):
             costs = costs_now(self._chance(Label(seen, times)), terms, later)
             later = {lifetime: costs[lifetime] - write + read for lifetime, write, read, _ in terms}
             later[UNWRITTEN] = min(costs.values())
-        chance = self._chance(segment.label)
+        chance = self._chance(segment.label) if self._may_stake(segment.label) else 0.0
         return ExpectedCost(chance, costs_now(chance, terms, later))
+
+    def _may_stake(self, label: Label) -> bool:
+        """Rates count a text as lost only as time passes, so a fast run needs a bound in count as well."""
+        allowance = ALLOWANCE_IF_GOING_ON if self.goes_on and label.kind != TextClass.STALE else ALLOWANCE
+        of_endpoint, of_route = self.traffic.rates(label)
+        if not (of_endpoint and of_route):
+            return True
+        # Where each document is a new route, only the endpoint's count grows.
+        return of_route.is_proven(allowance) and (of_route.returned > 0 or of_endpoint.is_proven(allowance))
 
     def _terms(self, in_head: bool) -> Terms:
         rules, late = self.rules, LATE

@@ -230,15 +230,21 @@ def _find_cached(prompt: Prompt, senders: list[Sender], now: float) -> Cached:
     lapsed: list[Entry] = []
     for past, start, stop in senders:
         for entry in sorted(past.entries + past.other_entries):
-            if start < entry.position <= stop:  # an entry is of no use without what comes before it
-                is_lost = entry.expires < now or any(_leads_to(one, entry.cuts, prompt) for one in lapsed)
+            if start < entry.position <= stop:
+                # No provider says whether a read renews the shorter entries behind it, so we take it not to.
+                is_lost = entry.touched + entry.lifetime < now or (lapsed and _is_behind(entry, lapsed, now))
                 (lapsed if is_lost else alive).append(entry)
-    for last in reversed(alive):
-        cuts = _cuts_for(last, prompt)
-        if not cuts or (prompt.may_cut and prompt.markable_at(cuts[-1]) == cuts[-1]):
-            usable = [one for one in alive if one.position <= last.position and _leads_to(one, cuts, prompt)]
-            return Cached(usable, cuts, lapsed, [one for one in alive if one not in usable])
-    return Cached([], (), lapsed, alive)
+    # The longest entry whose cuts can be made decides how the prompt is cut.
+    cuts = next(
+        (one.cuts for one in reversed(alive) if not one.cuts or prompt.markable_at(one.cuts[-1]) == one.cuts[-1]), ()
+    )
+    usable = [one for one in alive if one.cuts == cuts[: bisect_right(cuts, one.position)]]
+    return Cached(usable, cuts, lapsed, [one for one in alive if one not in usable])
+
+
+def _is_behind(entry: Entry, lapsed: list[Entry], now: float) -> bool:
+    """An entry is of no use once text ahead of it has gone from the cache."""
+    return any(one.expires < now and one.cuts == entry.cuts[: bisect_right(entry.cuts, one.position)] for one in lapsed)
 
 
 def _cached_automatically(senders: list[Sender], now: float) -> Cached:
@@ -254,12 +260,3 @@ def _cached_automatically(senders: list[Sender], now: float) -> Cached:
                 if entry.position >= stop:
                     break
     return cached
-
-
-def _cuts_for(entry: Entry, prompt: Prompt) -> tuple[int, ...]:
-    return (*entry.cuts, entry.position) if prompt.is_inside(entry.position) else entry.cuts
-
-
-def _leads_to(entry: Entry, cuts: tuple[int, ...], prompt: Prompt) -> bool:
-    """Whether a prompt that is cut so has the blocks that this entry was written with."""
-    return _cuts_for(entry, prompt) == cuts[: bisect_right(cuts, entry.position)]

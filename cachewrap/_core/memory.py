@@ -46,10 +46,11 @@ class Entry(NamedTuple):
     position: int
     lifetime: int
     expires: float
+    """When its text goes from the cache. Reading a longer entry puts that off."""
     cuts: tuple[int, ...] = ()
-    """The cuts before it. A provider finds an entry only where the blocks before it are the same."""
+    """The cuts up to it. A provider finds an entry only where the blocks before it are the same."""
     touched: float = 0.0
-    """When it was last written, marked or hit. Reading a longer entry may not renew it."""
+    """When it was last written, marked or hit. It can be found for one lifetime from then."""
 
 
 class Segment(NamedTuple):
@@ -183,14 +184,19 @@ class Memory:
             site.has_sent_reasoning |= has_sent_reasoning
         return site
 
-    def count_dry_runs(self, site: Site, has_lost: bool, has_found: bool) -> None:
+    def take_dry_run(self, site: Site) -> bool:
+        """Says whether this call is one of those that have dry runs."""
+        with self.lock:
+            site.dry_runs_left -= 1
+            return site.dry_runs_left >= 0
+
+    def count_outcome(self, site: Site, had_dry_runs: bool, has_lost: bool, has_found: bool) -> None:
         """Notes whether a call lost money, and whether one of its dry runs would not have."""
         with self.lock:
-            if site.dry_runs_left:
-                site.dry_runs_left -= 1
+            if had_dry_runs:
                 site.fruitless = 0 if has_found else site.fruitless + 1
             elif has_lost:
-                site.fruitless -= 1 / FURTHER_DRY_RUNS  # the traffic may have changed since
+                site.fruitless = max(site.fruitless - 1 / FURTHER_DRY_RUNS, 0)  # the traffic may have changed since
             if (has_lost or has_found) and site.fruitless < MOST_FRUITLESS:
                 site.dry_runs_left = FURTHER_DRY_RUNS
 
@@ -234,20 +240,22 @@ class Memory:
 
     # Requests
 
-    def add(self, past: PastRequest) -> None:
+    def add(self, past: PastRequest, replaced: int) -> None:
+        """Adds a request in the place of the one with this name, if there is one."""
         with self.lock:
-            self.index.update(dict.fromkeys(past.index_keys, past))
+            keys = dict.fromkeys(past.index_keys, past)
+            self.index.update(keys)
+            self.drop(replaced, taken_over=keys)
             self._keep(past.name, past)
 
-    def drop(self, name: int) -> None:
+    def drop(self, name: int, taken_over: Iterable[int] = ()) -> None:
         with self.lock:
             item, weight = self._items.pop(name, (None, 0))
             self._free += weight
             if isinstance(item, PastRequest):
-                index = self.index
-                for key in item.index_keys:
-                    if index.get(key) is item:
-                        del index[key]
+                for key in set(item.index_keys).difference(taken_over):
+                    if self.index.get(key) is item:
+                        del self.index[key]
 
     def mark_ready(self, past: PastRequest, now: float) -> None:
         """The provider has processed the prompt, so what it wrote is readable."""

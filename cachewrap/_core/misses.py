@@ -177,9 +177,7 @@ class _Explainer:
             place = place_at(self.planned, match.cached.entries[-1].position - 1, has_line=False)
             return miss("beyond_lookback", f"the cached prefix ends at {place}, beyond the lookback", tokens, place)
         if match.cached.lapsed and self._lost(match.cached.lapsed[-1].position):
-            return self._expired(
-                match.cached.lapsed[0], match.cached.lapsed[0].expires - match.cached.lapsed[0].lifetime, tokens
-            )
+            return self._expired(match.cached.lapsed[0], tokens)
         if not rules.caches:
             return miss("unknown", "an unchanged prefix was not read, and this endpoint's rules are not known", tokens)
         return self._unwritten(tokens)
@@ -187,10 +185,7 @@ class _Explainer:
     def _unread(self, tokens: float, sent: float) -> Miss:
         """The entry was written, and we took it to be alive."""
         past, position = self.past, self.planned.plan.read
-        writer, entry = (
-            self.match.last_sender(position),
-            next(e for e in self.match.cached.entries if e.position == position),
-        )
+        writer = self.match.last_sender(position)
         if writer.ready is None or writer.ready > sent:
             return miss("too_early", "sent before the first write of this prefix was readable", tokens)
         if writer.betas != past.betas and (header := self.prompt.draft.editor.beta_header):
@@ -198,15 +193,13 @@ class _Explainer:
         if writer.answer.upstream and past.answer.upstream and writer.answer.upstream != past.answer.upstream:
             detail = f"the gateway went from {writer.answer.upstream} to {past.answer.upstream}"
             return miss("route_switched", detail, tokens, "upstream", "Have the gateway keep to one upstream provider.")
-        if past.time > entry.touched + entry.lifetime:
-            return self._expired(entry, entry.touched, tokens)
         size, least = round(position * self.per_byte), self.rules.minimum
         if not self.read and position < self.prompt.end and size < least * ROUGHLY:
             return miss("below_minimum", f"about {size:,} shared tokens may be under the minimum of {least:,}")
         return miss("provider_miss", "the provider missed a prefix that had not changed", tokens)
 
-    def _expired(self, entry: Entry, since: float, tokens: float) -> Miss:
-        rules, idle = self.rules, self.past.time - since
+    def _expired(self, entry: Entry, tokens: float) -> Miss:
+        rules, idle = self.rules, self.past.time - entry.touched
         longer = next((life for life in rules.premiums if life > idle), None)
         detail = f"the entry expired: idle for {_duration(idle)}, kept for {rules.ttl(entry.lifetime)}"
         if longer and any(lifetime < longer for _, lifetime in self.prompt.breakpoints):

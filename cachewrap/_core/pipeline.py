@@ -45,6 +45,7 @@ from cachewrap._core.memory import (
 )
 from cachewrap._core.planner import MOST_ENTRIES, Plan, Planner
 from cachewrap._core.prompt import BYTES_PER_TOKEN, Prompt
+from cachewrap._core.rates import Relation
 from cachewrap._core.routes import find_route, fixed_lines, routing_key
 from cachewrap._core.text import WORTH_A_CUT, Outline
 from cachewrap._core.traffic import MOST_PLACES, Traffic
@@ -311,7 +312,7 @@ def plan(arranged: Arranged, memory: Memory) -> Planned:
     with memory.lock:
         match = _match(arranged, memory)
         segments.count_ending(traffic, prompt, match)
-        divided = segments.divide(prompt, match, traffic)
+        divided = segments.divide(prompt, match, traffic, given.request.time)
         _learn(arranged, match, divided)
 
         minimum = target.rules.minimum * BYTES_PER_TOKEN / traffic.endpoint.token_scale
@@ -322,8 +323,7 @@ def plan(arranged: Arranged, memory: Memory) -> Planned:
         latest_keys = _latest_keys(arranged) + _text_keys(prompt, match, target.endpoint)
         recent = list(filter(None, map(memory.index.get, latest_keys)))
         past = _as_past(arranged, planner, chosen, latest_keys, memory)
-        memory.add(past)
-        memory.drop(replaced := _replaced(prompt, match))
+        memory.add(past, replaced := _replaced(prompt, match))
     return Planned(
         target=target,
         given=given,
@@ -378,7 +378,9 @@ def _choose_breakpoints(arranged: Arranged, planner: Planner) -> Plan:
         return planner.fixed(lifetimes[0])
     if request.known_breakpoints:
         return planner.only_at(request.known_breakpoints(prompt), lifetimes[0])
-    forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, request.time)
+    is_agent = prompt.tools_end > 0 and not request.target.editor.forces_tool(request.body)
+    goes_on = is_agent or planner.match.relation != Relation.OPENING
+    forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, goes_on, request.time)
     return planner.cheapest(forecast, at_least=prompt.end if request.target.editor.opens_thread(request.body) else 0)
 
 

@@ -6,7 +6,7 @@ and to the places where later requests are likeliest to branch off.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from cachewrap._core.forecast import UNWRITTEN, ExpectedCost, Forecast
@@ -28,6 +28,7 @@ LOOKBACK_MARGIN = 2
 SPARE_CHANCE = 0.02
 """What a spare breakpoint is worth where the rates show no reason for one, since rates can be wrong."""
 MOST_BRANCHES = 4
+FIRST_SHARED = 1
 WORTH_THE_TAIL = 3
 """Reading a byte saves about three times what writing one wastes: 0.9 against 0.25."""
 
@@ -50,18 +51,20 @@ class Plan(NamedTuple):
     writes: dict[int, int]
     """The entries that the request is expected to add, by anyone's breakpoint."""
     cuts: tuple[int, ...]
+    marked: list[int]
+    """The position of every breakpoint: ours, the caller's and the provider's."""
 
     def entries_after(self, before: list[Entry], now: float) -> list[Entry]:
         entries = []
         for position, lifetime, expires, cuts, touched in before:
             if position <= self.read:
                 expires = now + lifetime
-            if position == self.read or position in self.breakpoints:
+            if position == self.read or position in self.marked:
                 touched = now
             if position not in self.writes:
                 entries.append(Entry(position, lifetime, expires, cuts, touched))
         for position, lifetime in self.writes.items():
-            cuts = self.cuts[: bisect_left(self.cuts, position)]
+            cuts = self.cuts[: bisect_right(self.cuts, position)]
             insort(entries, Entry(position, lifetime, now + lifetime, cuts, touched=now))
         while len(entries) > MOST_ENTRIES:
             is_last_long_lived = entries[FIRST_ENTRIES].lifetime > entries[FIRST_ENTRIES + 1].lifetime
@@ -140,7 +143,7 @@ class Planner:
         reach = max(stop, self._implicit_position()) if implicit else stop
         # Marking what is cached with a longer lifetime would not lengthen its life.
         long_stop = split.long_stop if split.long_stop > read or self._cached_lifetime >= long else 0
-        wanted = self._by_worth(reach, long_stop, ahead)
+        wanted = self._by_worth(reach, long_stop, ahead, forecast.traffic.endpoint.unread_kinds)
         return self._place({at: long if at <= long_stop else short for at in wanted}, implicit)
 
     def may_be_cached(self, position: int) -> bool:
@@ -155,23 +158,38 @@ class Planner:
             return False
         return next(segment.times for segment in self.segments if segment.end >= self._cached_end) >= FAMILIAR
 
-    def _by_worth(self, stop: int, long_stop: int, ahead: dict[int, ExpectedCost]) -> Iterator[int]:
+    def _by_worth(
+        self, stop: int, long_stop: int, ahead: dict[int, ExpectedCost], unread_kinds: Container[str]
+    ) -> Iterator[int]:
         """The positions that deserve a breakpoint, the most deserving first."""
         prompt, read = self.prompt, self._cached_end
         reach = max(stop, read, *dict(prompt.breakpoints))
 
         writes = [stop, long_stop] if long_stop > read else [stop]
-        is_out_of_sight = prompt.count(writes[-1]) - prompt.count(read) >= prompt.rules.lookback - LOOKBACK_MARGIN
+        last = prompt.count(reach - 1)
+        if unread_kinds and reach and prompt.kind(last) in unread_kinds:
+            writes.append(prompt.ends[last])
+        is_out_of_sight = prompt.count(min(writes)) - prompt.count(read) >= prompt.rules.lookback - LOOKBACK_MARGIN
         reads = [read] if is_out_of_sight else []
         if self.match.relation == Relation.ELSEWHERE:
             reads.append(prompt.reply_start)
         branches = _branches({end: cost.chance for end, cost in ahead.items() if end <= reach}, read)
         # These guard against our being wrong about what is cached.
-        if 0 < read == prompt.reply_start:
-            spares = [prompt.head_end]
-        else:
-            spares = [read, prompt.head_end, prompt.reply_start, prompt.tools_end]
-        return (at for at in (*writes, *reads, *branches, *spares) if 0 < at <= reach)
+        guards = [] if read == prompt.reply_start else [read, prompt.reply_start]
+        # Other conversations read these, and a read of a longer entry may not renew them.
+        shared = [prompt.head_end, prompt.tools_end]
+        shared += (
+            [
+                entry.position
+                for entry in self.match.cached.entries[:FIRST_ENTRIES]
+                if entry.position < prompt.reply_start
+            ][:1]
+            if FIRST_SHARED
+            else []
+        )
+        if self.match.relation == Relation.ELSEWHERE:
+            reads += shared
+        return (at for at in (*writes, *reads, *branches, *guards[:1], *shared, *guards[1:]) if 0 < at <= reach)
 
     def _keeps_implicit(self, stop: int) -> bool:
         prompt, read = self.prompt, self._cached_end
@@ -232,7 +250,7 @@ class Planner:
         cached = (entry.position for entry in reversed(self.match.cached.entries) if entry.position >= least)
         read = next((at for at in cached if self._is_found(at, positions, newest, cuts)), 0)
         writes = {at: every[at] for at in positions if at > read and at >= least} if rules.caches else {}
-        return Plan(ours, implicit, read, writes, cuts)
+        return Plan(ours, implicit, read, writes, cuts, positions)
 
     def _is_found(self, entry: int, breakpoints: list[int], newest: int, cuts: tuple[int, ...]) -> bool:
         """Whether a breakpoint looks back as far as the entry here. `newest` is the provider's own, or 0."""

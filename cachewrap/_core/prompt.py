@@ -86,6 +86,7 @@ class Prompt:
         """The outlines worked out so far, by the index of their block."""
         self._rows: dict[int, list[tuple[int, Block]]] = {}
         self._cuts: dict[int, int] = {}
+        self._markable: dict[int, tuple[int, int] | None] = {}
 
         self.blocks = blocks = (known or Blocks()).shared_with(self._row_digests())
         for row in range(len(blocks.firsts) - 1, len(draft.rows)):
@@ -200,9 +201,16 @@ class Prompt:
         """The row of a block, and the index of its part there."""
         row = self.row_of(index)
         part = index - self.blocks.firsts[row]
-        if row == TOOLS or self.blocks.marks:  # there the parts and the blocks are not one to one
+        if row == TOOLS:
+            return row, len(self.draft.contents[TOOLS]) - 1
+        if self.blocks.marks:  # some parts may then be breakpoints, and not blocks
             part = [part for part, block in self._read_row(row) if block.data][part]
         return row, part
+
+    def kind(self, index: int) -> str:
+        """A block's role and type, such as `user image`."""
+        row, part = self.locate(index)
+        return f"{self.draft.role(row)} {self.draft.editor.kind(self.draft.parts(row)[part])}"
 
     # Text
 
@@ -247,8 +255,12 @@ class Prompt:
 
     def markable_part(self, index: int) -> tuple[int, int] | None:
         """The row and the part that would carry a block's breakpoint. For the tools it is the last one that can."""
-        draft, (row, last) = self.draft, self.locate(index)
-        parts = draft.parts(row)
+        if index not in self._markable:
+            self._markable[index] = self._find_markable(*self.locate(index))
+        return self._markable[index]
+
+    def _find_markable(self, row: int, last: int) -> tuple[int, int] | None:
+        draft, parts = self.draft, self.draft.parts(row)
         for part in range(last, -1, -1) if row == TOOLS else [last]:
             if draft.editor.markable(draft.rows, row, parts[part], self.rules):
                 return row, part

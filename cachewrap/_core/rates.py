@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 TYPICAL_RETURN = 60.0
 """The seconds that text usually takes to come back, if it does."""
+WRITES_PER_RETURN = 8
+"""Each text that comes back allows so many more writes of its class. One read pays for four, and is seldom the last."""
 ELSEWHERE_STRENGTH = 1.5
 """How many outcomes the prior is worth. It is low, since workers that share a conversation nearly always read."""
 ELSEWHERE_HALF_LIFE = 1800.0
@@ -41,6 +43,8 @@ class TextClass(StrEnum):
     """New text ahead of text that is known to change."""
     FIRST_HEAD = auto()
     CHANGED_HEAD = auto()
+    STALE = auto()
+    """Text that was sent before, but longer ago than any entry lasts."""
     SEEN_HEAD = auto()
     SEEN_TURNS = auto()
     ANY_NEW = auto()
@@ -93,17 +97,18 @@ class ReuseRate:
 
     def chance(self, now: float, prior: float, strength: float) -> float:
         """The share that came back, as if there had been `strength` more outcomes at the prior's rate."""
-        lost = self.lost + self._newly_lost(now)
+        lost = self.lost + self.pending * (1 - exp(min(self.updated - now, 0) / TYPICAL_RETURN))
         return (self.returned + prior * strength) / (self.returned + lost + strength)
 
-    def _newly_lost(self, now: float) -> float:
-        return self.pending * (1 - exp(min(self.updated - now, 0) / TYPICAL_RETURN))
+    def is_proven(self, allowance: float) -> bool:
+        """Whether enough has come back to stake another write, however little time the rest has had to."""
+        return self.pending + self.lost <= allowance + WRITES_PER_RETURN * self.returned
 
     def _age(self, now: float) -> None:
-        if now != self.updated:
-            lost = self._newly_lost(now)
-            self.pending -= lost
-            self.lost += lost
+        if now > self.updated:
+            pending = self.pending * exp((self.updated - now) / TYPICAL_RETURN)
+            self.lost += self.pending - pending
+            self.pending = pending
             self.updated = now
 
 

@@ -11,7 +11,7 @@ from itertools import islice
 from cachewrap._base.data import common_length
 from cachewrap._base.rules import Rules
 from cachewrap._core.match import Match, Sender
-from cachewrap._core.memory import Segment
+from cachewrap._core.memory import PastRequest, Segment
 from cachewrap._core.prompt import Prompt
 from cachewrap._core.rates import ANY_NEW, Label, Relation, TextClass
 from cachewrap._core.text import WORTH_A_CUT
@@ -27,10 +27,10 @@ OPENING_SIZE_BITS, TURN_SIZE_BITS = 2, 3
 """Sizes are told apart by factors of 4 in an opening, and of 8 in a later turn."""
 
 
-def divide(prompt: Prompt, match: Match, traffic: Traffic) -> list[Segment]:
+def divide(prompt: Prompt, match: Match, traffic: Traffic, now: float) -> list[Segment]:
     labels = _new_labels(prompt, match, traffic)
     new = [Segment(end, 1, labels[end]) for end in sorted(labels) if end > match.end]
-    segments = _seen_segments(prompt, match) + new
+    segments = _seen_segments(prompt, match, now) + new
     if prompt.rules.caching != "markers":
         return segments
     # Each must end where a breakpoint could go. Of those that then end at one place, the first stands for all.
@@ -41,15 +41,18 @@ def divide(prompt: Prompt, match: Match, traffic: Traffic) -> list[Segment]:
     return markable
 
 
-def _seen_segments(prompt: Prompt, match: Match) -> list[Segment]:
+def _seen_segments(prompt: Prompt, match: Match, now: float) -> list[Segment]:
     """The segments that were sent before, as their last senders had them. Neighbours with one label are joined."""
     segments: list[Segment] = []
     for past, start, stop in match.senders:
+        is_stale = _is_stale(past, prompt.rules, now)
         for end, times, _ in past.segments:
             if end <= start:
                 continue
             end, times = min(end, stop), min(times + 1, FAMILIAR)
             label = Label(TextClass.SEEN_HEAD if end <= prompt.head_end else TextClass.SEEN_TURNS, times)
+            if is_stale:
+                times, label = 1, Label(TextClass.STALE, 0 if end <= prompt.head_end else 1)
             if segments and segments[-1].label == label:
                 segments.pop()
             segments.append(Segment(end, times, label))
@@ -72,8 +75,8 @@ def _head_labels(prompt: Prompt, match: Match, traffic: Traffic) -> dict[int, La
     head = prompt.count(prompt.head_end)
     labels = {}
     for count in (prompt.count(prompt.tools_end), *range(max(head - LAST_BLOCKS, 0) + 1, head + 1)):
-        if match.relation == Relation.ELSEWHERE:
-            labels[prompt.ends[count]] = Label(Relation.ELSEWHERE, LAST_BLOCKS - 1)
+        if match.relation in (Relation.ELSEWHERE, Relation.STUCK):
+            labels[prompt.ends[count]] = Label(match.relation, LAST_BLOCKS - 1)
         elif match.end or traffic.route.calls:
             labels[prompt.ends[count]] = Label(TextClass.CHANGED_HEAD, min(head - count, LAST_BLOCKS - 1))
         else:
@@ -141,13 +144,19 @@ def count_return(traffic: Traffic, rules: Rules, sender: Sender, now: float, is_
     past, start, stop = sender
     gap = max(now - past.time, 0.0)
     is_late = gap > rules.default_lifetime
-    if is_late and gap > max([*rules.choices("auto"), *(entry.lifetime for entry in past.entries)]):
-        return  # no entry would have lasted
+    if _is_stale(past, rules, now):
+        return
     traffic.count_returned(_returned_shares(sender), past.route, now, gap)
     if is_timed and start < past.head_end:
         traffic.count_pause(True, past.route, gap, is_late)
     if is_timed and stop > past.head_end:
         traffic.count_pause(False, past.route, gap, is_late)
+
+
+def _is_stale(past: PastRequest, rules: Rules, now: float) -> bool:
+    """Whether a request was sent so long ago that no entry would have lasted."""
+    gap = now - past.time
+    return gap > rules.choices("auto")[-1] and all(gap > entry.lifetime for entry in past.entries)
 
 
 def _returned_shares(sender: Sender) -> Iterator[tuple[Label, float]]:

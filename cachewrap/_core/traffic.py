@@ -73,6 +73,8 @@ class Endpoint(Learned):
     needs_output: bool = False
     """A warm-up that generates nothing was refused."""
     continued_by_id: bool = False
+    unread_kinds: set[str] = field(default_factory=set)
+    """The kinds of block on which the last entry to end there was not read, though it should have been."""
 
     window = 400.0
     patience = 6
@@ -209,6 +211,13 @@ class Traffic:
         if self.has_failures:
             self.record_success("holds", "writes")
 
+    def record_entry(self, kind: str, was_read: bool) -> None:
+        with self._lock:
+            if was_read:
+                self.endpoint.unread_kinds.discard(kind)
+            elif len(self.endpoint.unread_kinds) < MOST_PLACES:
+                self.endpoint.unread_kinds.add(kind)
+
     def count_elsewhere(self, now: float, written: float, read: float) -> None:
         with self._lock:
             self.route.elsewhere.count(now, written, read, self.route.window)
@@ -253,6 +262,8 @@ class Traffic:
                     del level.failures[feature]
 
     def suspended(self, now: float) -> set[Feature]:
+        if not self.has_failures:
+            return set()
         with self._lock:
             return {
                 feature

@@ -48,6 +48,9 @@ class ConverseEditor(Editor):
     def tool_name(self, tool: Json) -> str:
         return str(dig(tool, self.kind(tool), "name"))
 
+    def forces_tool(self, body: Json) -> bool:
+        return dig(body, "toolConfig", "toolChoice") not in (None, {"auto": {}})
+
     def holds_reasoning(self, row: Json) -> bool:
         return any("reasoningContent" in part for part in row.get("content") or ())
 

@@ -140,13 +140,13 @@ class MessagesReader(Reader):
     def envelope(self, event: Any) -> Any:
         return dig(event, "message") if dig(event, "type") == "message_start" else event
 
-    def remarks(self, event: Any) -> Json:
+    def remarks(self, event: Json) -> Json:
         """Each refusal's category, by the model that took over from it. A stream gives them ahead of the counters."""
-        ending = dig(event, "delta") or event
+        ending = fields(event.get("delta") or event)
         found = {}
-        if dig(ending, "stop_reason") == "refusal":
+        if ending.get("stop_reason") == "refusal":
             found[_refusal_before(None)] = dig(ending, "stop_details", "category")
-        for part in dig(event, "content") or [dig(event, "content_block")]:
+        for part in event.get("content") or [event.get("content_block")]:
             if dig(part, "type") == "fallback":
                 found[_refusal_before(dig(part, "to", "model"))] = dig(part, "trigger", "category")
         return found

@@ -310,8 +310,8 @@ class ResponsesReader(Reader):
         )
         return _with_reasoning(usage, counters, dig(counters, "output_tokens_details", "reasoning_tokens"))
 
-    def has_passes(self, envelope: Any) -> bool:
-        return super().has_passes(envelope) or any(map(_ran_on_server, dig(envelope, "output") or ()))
+    def has_passes(self, envelope: Json, counters: Json) -> bool:
+        return super().has_passes(envelope, counters) or any(map(_ran_on_server, envelope.get("output") or ()))
 
     def is_routine(self, event: Any) -> bool:
         return str(getattr(event, "type", "")).endswith(".delta")

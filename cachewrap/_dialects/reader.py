@@ -8,8 +8,31 @@ from cachewrap._base.usage import Usage
 from cachewrap._core.editor import Editor
 
 # Gateways mix the formats' fields, so each of these is looked for in all of them.
-_TOOL_USES = ("server_tool_use", "server_tool_use_details", "serverToolUsage")
-_TOOL_COUNTS = ("toolUsePromptTokenCount", "total_tool_use_tokens", "num_server_side_tools_used")
+ABOUT = frozenset(
+    [
+        "id",
+        "model",
+        "provider",
+        "service_tier",
+        "serviceTier",
+        "speed",
+        "performanceConfig",
+        "inference_geo",
+        "input_transformations",
+        "diagnostics",
+        "prompt_cache_diagnostics",
+    ]
+)
+_TOOL_USES = frozenset(
+    [
+        "server_tool_use",
+        "server_tool_use_details",
+        "serverToolUsage",
+        "toolUsePromptTokenCount",
+        "total_tool_use_tokens",
+        "num_server_side_tools_used",
+    ]
+)
 _TERMS = (
     ("service_tier", "service_tier"),
     ("service_tier", "serviceTier"),
@@ -38,27 +61,20 @@ class Reader:
     def usage(self, counters: Json) -> Usage:
         raise NotImplementedError
 
-    def remarks(self, event: Any) -> Json:
+    def remarks(self, event: Json) -> Json:
         """Whatever else in a response or an event `usage` needs. It gets them among the counters."""
         return {}
 
-    def terms(self, envelope: Any) -> dict[str, str]:
-        """The service tier, speed and region that the call was served on, as far as this says."""
-        said = fields(envelope) | fields(self.counters(envelope))
-        found = ((term, dig(said, *path)) for term, *path in _TERMS if path[0] in said)
-        return {term: value for term, value in found if value and type(value) is str}
+    def has_passes(self, envelope: Json, counters: Json) -> bool:
+        """Whether the counters cover more than one pass over the prompt, or a server tool's tokens."""
+        if isinstance(passes := counters.get("iterations"), list) and len(passes) > 1:
+            return True
+        uses = [counters[name] for name in _TOOL_USES.intersection(counters)]
+        return any(use if type(use) is int else any(fields(use).values()) for use in uses)
 
-    def has_passes(self, envelope: Any) -> bool:
-        """Whether the counters here cover more than one pass over the prompt, or a server tool's tokens."""
-        counters = fields(self.counters(envelope))
-        uses = (use for name in _TOOL_USES for use in fields(counters.get(name)).values())
-        several = isinstance(passes := counters.get("iterations"), list) and len(passes) > 1
-        return several or any(map(counters.get, _TOOL_COUNTS)) or any(uses)
-
-    def dropped_reasoning(self, envelope: Any) -> int | None:
-        """How many reasoning items the model was not shown because their prefix had changed, if this says."""
-        if (listed := dig(envelope, "input_transformations")) is None:
-            return None
+    def dropped_reasoning(self, about: Json) -> int:
+        """How many reasoning items the model was not shown because their prefix had changed."""
+        listed = about.get("input_transformations") or ()
         return sum((dig(one, "type"), dig(one, "reason")) in _DROPPED for one in listed)
 
     def is_routine(self, event: Any) -> bool:
@@ -82,6 +98,12 @@ class Reader:
     def diagnosis(self, envelope: Any) -> str | None:
         """The provider's own name for why it missed."""
         return None
+
+
+def terms(said: Json) -> dict[str, str]:
+    """The service tier, speed and region that a call was served on, as far as its response says."""
+    found = ((term, dig(said, *path)) for term, *path in _TERMS)
+    return {term: value for term, value in found if value and type(value) is str}
 
 
 def stated_cost(counters: Json) -> tuple[float | None, float | None]:

@@ -85,7 +85,7 @@ class Converse(SdkRequest):
 
     def follow(self, outcome: Outcome, result: Any) -> Any:
         link_response(result, outcome.record)
-        outcome.record.see_outside(terms=self.dialect.reader.terms(result))  # as InvokeModel gives its tier
+        outcome.record.see_outside(result)  # as InvokeModel gives its tier
         if self.stream:
             result[self.events] = self._observed(outcome, result[self.events])
         else:
@@ -148,7 +148,7 @@ class Invoke(Converse):
             return int(value) if value.isdecimal() else None
 
         usage = Usage.net(count("input"), count("cache-read-input"), count("cache-write-input"), count("output"))
-        outcome.record.see_outside(usage)
+        outcome.record.see_outside(result, usage)
         link(result["body"], outcome.record)
         if usage.read is None or usage.written:  # only the body is sure to have these, and the writes' lifetimes
             outcome.begin_output()

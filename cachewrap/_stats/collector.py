@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any
 
-from cachewrap._base.data import Json, fields
+from cachewrap._base.data import Json, fields, only
 from cachewrap._base.guard import Guard
 from cachewrap._base.rules import table
 from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
 from cachewrap._base.usage import Usage
-from cachewrap._dialects.reader import Reader, stated_cost
+from cachewrap._dialects.reader import ABOUT, Reader, stated_cost, terms
 from cachewrap._stats.figures import Figures
 from cachewrap._stats.prices import BATCH_PRICES, Pricing
 
@@ -22,7 +22,8 @@ class Record:
     """It holds no prompt and no client, so it may live as long as the response does. Only its methods change it."""
 
     reader: Reader
-    pricing: Pricing
+    asked: Pricing
+    """The prices of what was asked for. The response may name another model, or other terms."""
     labels: Json
     """The fields of `CacheStats` that are known before the call is sent."""
     purpose: Purpose = "call"
@@ -32,16 +33,10 @@ class Record:
     """Counters from outside the body, which stand in until it has any."""
     earlier: Usage | None = None
     """The counters of the finished passes of a response that the SDK continues by itself."""
-    response_id: str | None = None
-    verdict: str | None = None
-    upstream: str | None = None
-    """Who served the call, if a gateway says."""
-    dropped_reasoning: int = 0
-    """The reasoning items that the provider says it left out because their prefix had changed."""
+    about: Json = field(default_factory=dict)
+    """The few top-level fields of the response that bear on its price or its miss. They are read when needed."""
     passes: bool = False
     remarks: Json = field(default_factory=dict)
-    terms: dict[str, str] = field(default_factory=dict)
-    """The service tier, speed and region that the response names."""
     streamed: bool = False
     written_for: str | None = None
     """The lifetime that was asked for, where the provider does not say which it billed."""
@@ -85,13 +80,13 @@ class Record:
         self.partial &= not complete
         self.ended = True
 
-    def see_outside(self, usage: Usage | None = None, terms: dict[str, str] | None = None) -> None:
-        """Takes the counters, or the terms, that a response gives outside its body."""
+    def see_outside(self, holder: Json, usage: Usage | None = None) -> None:
+        """Takes the terms, and any counters, that a response gives outside its body."""
+        self.about |= only(holder, ABOUT)
         self.reported = usage or self.reported
-        self.terms |= terms or {}
 
     def see_batch_result(self, message: Any) -> None:
-        self.pricing = self.pricing._replace(models=(message.model,), context=BATCH_PRICES)
+        self.asked = self.asked._replace(models=(message.model,), context=BATCH_PRICES)
         self.note(model=message.model)
         self.see(message)
 
@@ -101,34 +96,36 @@ class Record:
 
     def see(self, event: Any) -> bool:
         """Takes what a response or an event reports, and says whether that was anything."""
-        reader = self.reader
-        envelope = reader.envelope(event)
-        self.remarks |= reader.remarks(event)
+        reader, said = self.reader, fields(event)
+        envelope = fields(reader.envelope(said))
+        self.remarks |= reader.remarks(said)
         if not (counters := reader.counters(envelope)):
             return False
         # Streams repeat running totals, and a later event may leave out what an earlier one had.
-        self.counters.update({name: value for name, value in fields(counters).items() if value is not None})
+        self.counters |= {name: value for name, value in fields(counters).items() if value is not None}
+        self.about |= {name: envelope[name] for name in ABOUT.intersection(envelope) if envelope[name] is not None}
+        self.passes = self.passes or reader.has_passes(envelope, self.counters)
+        self.streamed = envelope is not said
         if reader.is_interim(envelope):
             self.earlier, self.counters = self.usage(), {}
-        about, pricing = fields(envelope), self.pricing
-        if type(name := about.get("id")) is str:
-            self.response_id = name
-        if type(upstream := about.get("provider")) is str:
-            self.upstream = upstream
-        if (dropped := reader.dropped_reasoning(envelope)) is not None:
-            self.dropped_reasoning = dropped
-        self.passes = self.passes or reader.has_passes(envelope)
-        self.verdict = reader.diagnosis(envelope) or self.verdict
-        if type(model := about.get("model")) is str and model != pricing.answered_by:
-            models = (model, *pricing.models) if self.trusts_reported_model else (*pricing.models, model)
-            self.pricing = pricing._replace(models=tuple(dict.fromkeys(models)), answered_by=model)
-        self.terms |= reader.terms(envelope)
-        self.streamed = envelope is not event
         return True
+
+    def text(self, name: str) -> str | None:
+        """A field of the response, such as its id, if it is a string."""
+        return value if type(value := self.about.get(name)) is str else None
+
+    @property
+    def pricing(self) -> Pricing:
+        """The prices of the model that answered, on the terms that the response names."""
+        pricing = self.asked
+        if model := self.text("model"):
+            models = (model, *pricing.models) if self.trusts_reported_model else (*pricing.models, model)
+            pricing = pricing._replace(models=tuple(dict.fromkeys(models)), answered_by=model)
+        return pricing.on_terms(terms(self.about | self.counters))
 
     def beside(self, purpose: Purpose, now: float) -> Record:
         """An empty record with the same labels and prices, for a request of our own."""
-        pricing, labels = self.pricing._replace(when=now), self.labels | {"started": now}
+        pricing, labels = self.asked._replace(when=now), self.labels | {"started": now}
         return Record(self.reader, pricing, labels, purpose, self.trusts_reported_model, partial=False)
 
     def usage(self) -> Usage:
@@ -145,7 +142,7 @@ class Record:
             if share.written and not share.by_ttl and self.written_for:
                 share.by_ttl = {self.written_for: share.written}
         cached = (usage.read or 0) + (usage.written or 0)
-        if self.streamed and self.pricing.rules.gross_streams and usage.total and usage.total >= 2 * cached:
+        if self.streamed and self.asked.rules.gross_streams and usage.total and usage.total >= 2 * cached:
             usage.total -= cached
         if table()["providers"].get(self.labels.get("provider"), {}).get("states_cost"):  # others may not mean dollars
             usage.cost, usage.input_cost = stated_cost(self.counters)
@@ -158,7 +155,7 @@ class Record:
         ended, usage = self.ended, self.usage()
         priced: Json = {"miss": self.miss}
         with _PRICING:
-            figures = Figures.of(self.pricing.on_terms(self.terms), usage)
+            figures = Figures.of(self.pricing, usage)
             usage = figures.usage
             priced |= self._priced(figures)
         stats = CacheStats(

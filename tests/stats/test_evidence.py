@@ -16,6 +16,10 @@ def record(create, request, stream=False):
     return linked(list(result)[-1] if stream else result)
 
 
+def dropped(record):
+    return record.reader.dropped_reasoning(record.about)
+
+
 def claude(reply, stream=False):
     create = Host(message_events(reply, output_tokens=1) if stream else reply).anthropic().beta.messages.create
     return record(create, MESSAGES.request("Be brief."), stream)
@@ -30,8 +34,8 @@ def gpt(stream=False, **fields):
 @pytest.mark.parametrize("stream", [False, True])
 def test_only_reasoning_dropped_for_its_prefix_is_counted(stream):
     others = [DROPPED | {"type": "thinking_mismatch_allowed"}, DROPPED | {"reason": "model_binding_mismatch"}]
-    assert claude(message() | {"input_transformations": [DROPPED, DROPPED, *others]}, stream).dropped_reasoning == 2
-    assert gpt(stream, input_transformations=[REMOVED, REMOVED | {"reason": "turn_boundary"}]).dropped_reasoning == 1
+    assert dropped(claude(message() | {"input_transformations": [DROPPED, DROPPED, *others]}, stream)) == 2
+    assert dropped(gpt(stream, input_transformations=[REMOVED, REMOVED | {"reason": "turn_boundary"}])) == 1
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -39,7 +43,7 @@ def test_a_gateway_names_its_upstream(stream):
     reply = completion() | {"provider": "Google"}
     host = Host([chunk(provider="Google", usage=reply["usage"])] if stream else reply)
     create = host.openai("https://openrouter.ai/api/v1").chat.completions.create
-    assert record(create, CHAT.request("Be brief."), stream).upstream == "Google"
+    assert record(create, CHAT.request("Be brief."), stream).text("provider") == "Google"
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -57,4 +61,4 @@ def test_counters_of_several_passes_are_told_apart(stream):
 @pytest.mark.parametrize("fetched", [0, 500])
 def test_what_a_gemini_tool_fetched_is_not_the_prompt(fetched):
     reply = {"usageMetadata": {"promptTokenCount": 9, "toolUsePromptTokenCount": fetched}}
-    assert GENERATE.reader.has_passes(reply) == bool(fetched)
+    assert GENERATE.reader.has_passes(reply, reply["usageMetadata"]) == bool(fetched)

@@ -124,10 +124,10 @@ class Calls:
             client=client,
             body=body,
             betas=entry.betas,
-            pricing=record.pricing.on_terms(record.terms),
+            pricing=record.pricing,
             counters=counters if counters and counters.total and not usage.passes else None,
             # The models for which it matters reason unless told not to.
-            response_id=record.response_id,
+            response_id=record.text("id"),
         )
 
 
