@@ -1,8 +1,7 @@
-"""Measures `cachewrap.map`: `python benchmarks/jobs.py [bills] [slow] [ordering] [ordering-joined] [URL]`.
+"""Measures offline jobs: `python benchmarks/jobs.py [bills] [speed] [limited] [memory] [URL]`.
 
 The anthropic SDK talks over loopback sockets to the fake provider, so its delays and bills are simulated. A bill is the
-provider's count of input cost. `ordering-joined` needs 5 GB of memory, and so runs only when named. With the URL of a
-running llama-server, a small job is run against that real cache.
+provider's count of input cost. With the URL of a running llama-server, a small job is run against that real cache.
 """
 
 import multiprocessing
@@ -10,13 +9,17 @@ import random
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import product
+from threading import Lock
 from typing import Any
 
 import anthropic
+import httpx2
 import openai
 
 import cachewrap
@@ -28,9 +31,8 @@ QUESTIONS = [
     for word in ("How", "Why", "When", "Where", "Whither", "Whence")
 ]
 INSTRUCTION_TOKENS, DOCUMENT_TOKENS = 2000, 5000
-CALL_SECONDS = {1: 0.3, 16: 0.75, 200: 4.0}
-"""By the calls at once: long enough that the job waits for the provider, not for this machine."""
-DOCUMENTS_PER_WORKER = 3
+CONCURRENCY, CALL_SECONDS = 16, 0.75
+"""A call is long enough that the job waits for the provider, not for this machine."""
 Request = dict[str, Any]
 
 
@@ -43,83 +45,129 @@ def ask(content: Any, **more: Any) -> Request:
     return {"model": MODEL, "max_tokens": 64, "messages": [{"role": "user", "content": content}], **more}
 
 
-def job(shape: str, documents: int) -> tuple[list[Request], float]:
-    """The requests, each an f-string, and the least that any order and breakpoints could cost, in input tokens."""
-    texts = [text(f"{number}. document", DOCUMENT_TOKENS) for number in range(documents)]
+def job(shape: str, documents: int, tokens: int = DOCUMENT_TOKENS) -> tuple[list[Request], float]:
+    """The requests, question by question, and the least that any order and breakpoints could cost, in input tokens."""
+    texts = [text(f"{number}. document", tokens) for number in range(documents)]
     opening = text("The handbook", INSTRUCTION_TOKENS) if shape == "nested" else ""
-    requests = [ask(f"{opening}{document}{question}") for question, document in product(QUESTIONS, texts)]
-    if shape != "question-major":
-        random.Random(0).shuffle(requests)
-    floor = documents * (DOCUMENT_TOKENS * (WRITE + READ * (len(QUESTIONS) - 1)) + len("".join(QUESTIONS)) / 4)
+    requests = [
+        ask([{"type": "text", "text": document}, {"type": "text", "text": question}])
+        if shape == "two blocks"
+        else ask(f"{opening}{document}{question}")
+        for question, document in product(QUESTIONS, texts)
+    ]
+    floor = documents * (tokens * (WRITE + READ * (len(QUESTIONS) - 1)) + len("".join(QUESTIONS)) / 4)
     return requests, floor + len(opening) / 4 * (WRITE + READ * (len(requests) - 1))
 
 
-def pool(client: Any, requests: list[Request], concurrency: int) -> list[Any]:
-    with ThreadPoolExecutor(concurrency) as workers:
+def pool(client: Any, requests: list[Request]) -> list[Any]:
+    with ThreadPoolExecutor(CONCURRENCY) as workers:
         return list(workers.map(lambda request: client.messages.create(**request), requests))
 
 
-def mapped(client: Any, requests: list[Request], concurrency: int) -> list[Any]:
+def mapped(client: Any, requests: list[Request], **options: Any) -> list[Any]:
     cachewrap.wrap(client, store=cachewrap.MemoryStore())
-    return cachewrap.map(client.messages.create, requests, concurrency=concurrency)
+    return cachewrap.map(client.messages.create, requests, **options)
 
 
-def measure(fake: FakeProvider, run: Callable[..., list[Any]], *job: Any) -> tuple[float, float, float]:
-    """The bill, the seconds, and the CPU seconds of client and provider together."""
+mapped_with_cuts = partial(mapped, replays_thinking=False)
+
+
+def measure(
+    fake: FakeProvider, run: Callable[..., list[Any]], requests: list[Request], **client_options: Any
+) -> tuple[float, float]:
+    """The bill and the seconds of a job, all of whose requests must be answered."""
     with fake, fake.client("anthropic") as client:
-        start, cpu = time.perf_counter(), time.process_time()
-        assert not any(isinstance(result, Exception) for result in run(client, *job))
-        return sum(request.bill for request in fake.requests), time.perf_counter() - start, time.process_time() - cpu
+        start = time.perf_counter()
+        results = run(client.with_options(**client_options), requests)
+        assert not any(isinstance(result, Exception) for result in results)
+        return sum(request.bill for request in fake.requests), time.perf_counter() - start
 
 
 def bills() -> None:
-    print("| Job | At once | Calls | Bill over the floor | Plain pool | `map` | Ratio | CPU: pool, `map` |")
-    measure(FakeProvider(), mapped, job("nested", 1)[0], 1)  # so that no row pays for imports
-    for (concurrency, seconds), shape in product(CALL_SECONDS.items(), ("question-major", "shuffled", "nested")):
-        requests, floor = job(shape, concurrency * DOCUMENTS_PER_WORKER)
-        (_, plain, plain_cpu), (bill, wall, cpu) = (
-            measure(FakeProvider(None, seconds / 4, seconds * 3 / 4), run, requests, concurrency)
-            for run in (pool, mapped)
-        )
-        times = f"{plain:.1f} s | {wall:.1f} s | {wall / plain:.2f} | {plain_cpu:.1f} s, {cpu:.1f} s"
-        print(f"| {shape} | {concurrency} | {len(requests):,} | {bill / floor:.4f} | {times} |", flush=True)
+    print(f"| Each prompt to {MODEL} is | Defaults | `replays_thinking=False` | Floor |")
+    for shape in ("two blocks", "one string", "nested"):
+        requests, floor = job(shape, 48)
+        uncached, _ = measure(FakeProvider(), pool, requests)
+        default, cut = (measure(FakeProvider(), run, requests)[0] for run in (mapped, mapped_with_cuts))
+        print(f"| {shape} | {default / uncached:.3f} | {cut / uncached:.3f} | {floor / uncached:.3f} |", flush=True)
 
 
-def slow() -> None:
-    """120 documents at 31 s a call, by the provider's clock, so that a pass over them takes over an hour."""
-    texts = [text(f"{number}. document", 10_000) for number in range(120)]
-
-    def bill(run: Callable[..., list[Any]], content: Callable[[str, str], Any]) -> float:
-        fake: FakeProvider = FakeProvider(clock=lambda: 31.0 * len(fake.requests))
-        return measure(fake, run, [ask(content(one, question)) for question, one in product(QUESTIONS, texts)], 1)[0]
-
-    def marked(document: str, question: str) -> list[Request]:
-        first = {"type": "text", "text": document, "cache_control": {"type": "ephemeral"}}
-        return [first, {"type": "text", "text": question}]
-
-    ours = bill(mapped, str.__add__)
-    print(f"Over an hour a pass, map is {bill(pool, marked) / ours:.2f} times cheaper than a marker on each document,")
-    print(f"and {bill(pool, str.__add__) / ours:.2f} times cheaper than no caching.")
+def speed() -> None:
+    print("| Each prompt is | Plain pool | `map` | `map`, `replays_thinking=False` |")
+    for shape in ("two blocks", "nested"):
+        requests, _ = job(shape, 48)
+        runs = (pool, mapped, mapped_with_cuts)
+        times = (measure(FakeProvider(first_token_delay=CALL_SECONDS), run, requests)[1] for run in runs)
+        print(f"| {shape} | {' | '.join(f'{seconds:.1f} s' for seconds in times)} |", flush=True)
 
 
-def ordering(joined: bool) -> str:
-    """The time until the first call of a large job, which a bad key then stops."""
-    opening, requests = text("The handbook", INSTRUCTION_TOKENS), []
-    for number in range(100_000 // len(QUESTIONS) + 1):
-        document = text(f"{number}. document", 10_000 - INSTRUCTION_TOKENS)
-        for question in QUESTIONS:
-            blocks = [{"type": "text", "text": part} for part in (opening, document, question)]
-            requests.append(ask(f"{opening}{document}{question}" if joined else blocks))
-    random.Random(0).shuffle(requests)
+class RateLimited(httpx2.HTTPTransport):
+    """Passes on so many requests a second, with a second's worth in reserve, and answers the others with a 429."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = self.left = rate
+        self.refused = 0
+        self.filled = time.monotonic()
+        self.lock = Lock()
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        with self.lock:
+            now = time.monotonic()
+            self.left = min(self.rate, self.left + (now - self.filled) * self.rate)
+            self.filled = now
+            if self.left < 1:
+                self.refused += 1
+                return httpx2.Response(429, headers={"retry-after": "1"}, json={"error": {"type": "rate_limit_error"}})
+            self.left -= 1
+        return super().handle_request(request)
+
+
+def limited() -> None:
+    """2,004 requests at the default options, under a rate limit of a fifth of what `map` would send."""
+    requests, floor = job("two blocks", 334)
+    seconds_a_call = 0.15
+    rate = CONCURRENCY / seconds_a_call / 5
+    least = (len(requests) - rate) / rate + seconds_a_call
+    print("| The SDK's `max_retries` | 429s | Time | Over the least possible | Bill over the floor |")
+    for retries in (2, 0):
+        limit = RateLimited(rate)
+        fake, http = FakeProvider(first_token_delay=seconds_a_call), httpx2.Client(transport=limit, trust_env=False)
+        bill, wall = measure(fake, mapped, requests, max_retries=retries, http_client=http)
+        print(f"| {retries} | {limit.refused:,} | {wall:.0f} s | {wall / least:.2f} | {bill / floor:.3f} |", flush=True)
+
+
+def memory() -> None:
+    print("| Function | Requests | Their memory | Peak beyond that | CPU time |")
+    for function, count in product(("map", "prepare_batch"), (5000, 50_000)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # whose peak is its own
+            print(process.submit(memory_of, function, count).result(), flush=True)
+
+
+def memory_of(function: str, count: int) -> str:
+    """A bad key stops `map` at its first call."""
     with FakeProvider() as fake, cachewrap.wrap(fake.client("anthropic")) as client:
-        client.messages.create(**requests[0])
+
+        def run(items: list[Request]) -> None:
+            if function == "prepare_batch":
+                cachewrap.prepare_batch(items, replays_thinking=False)
+                return
+            with suppress(anthropic.AuthenticationError):
+                requests = [item["params"] for item in items]
+                cachewrap.map(client.messages.create, requests, concurrency=1, replays_thinking=False)
+
+        def items(count: int) -> list[Request]:
+            prompts = (f"{text(f'{number // 6}. document', 1100)}{QUESTIONS[number % 6]}" for number in range(count))
+            return [{"custom_id": str(number), "params": ask(prompt)} for number, prompt in enumerate(prompts)]
+
         fake.fail(401, times=None)
-        before, start, cpu = peak_megabytes(), time.perf_counter(), time.process_time()
-        with suppress(anthropic.AuthenticationError):
-            cachewrap.map(client.messages.create, requests)
-        took = f"{fake.requests[1].arrived - start:.1f} s, CPU {time.process_time() - cpu:.1f} s"
-    form = "one string" if joined else "three blocks"
-    return f"Ordering {len(requests):,} requests of {form}: {took}, {peak_megabytes() - before:.0f} MB more memory."
+        run(items(12))  # so that no row pays for imports
+        empty = peak_megabytes()
+        given = items(count)
+        before, cpu = peak_megabytes(), time.process_time()
+        run(given)
+        sizes = f"{before - empty:.0f} MB | {peak_megabytes() - before:.0f} MB"
+        return f"| `{function}` | {count:,} | {sizes} | {time.process_time() - cpu:.1f} s |"
 
 
 def peak_megabytes() -> float:
@@ -127,33 +175,26 @@ def peak_megabytes() -> float:
 
 
 def llama_cpp(url: str) -> None:
-    print("| Order | Cached tokens | Prompt tokens | Prefill | Wall time |")
-    for name in ("as given", "`map`"):
-        depots = random.sample(range(10**7, 10**8), 4)  # so that no earlier run is still cached
-        texts = ["".join(f"{one} refunds {2 * days}% after {days} days.\n" for days in range(10, 40)) for one in depots]
+    print("| `concurrency` | Cached tokens | Prompt tokens | Wall time |")
+    for concurrency in (None, 4, 16):
+        depots = random.sample(range(10**7, 10**8), 2)  # so that no earlier run is still cached
+        texts = ["".join(f"{one} refunds {2 * days}% after {days} days.\n" for days in range(10, 30)) for one in depots]
         requests = [
             ask(document + question, model="local", max_tokens=1) for question, document in product(QUESTIONS, texts)
         ]
-        with openai.OpenAI(base_url=f"{url}/v1", api_key="none") as client:
+        with cachewrap.wrap(openai.OpenAI(base_url=f"{url}/v1", api_key="none"), provider="llamacpp") as client:
             start = time.perf_counter()
-            if name == "as given":
-                replies = [client.chat.completions.create(**request) for request in requests]
-            else:
-                cachewrap.wrap(client, provider="llamacpp")
-                replies = cachewrap.map(client.chat.completions.create, requests, concurrency=1)
+            replies = cachewrap.map(client.chat.completions.create, requests, concurrency=concurrency)
             wall = time.perf_counter() - start
-        cached, new, prefill = (
-            sum(one.timings[key] for one in replies) for key in ("cache_n", "prompt_n", "prompt_ms")
-        )
-        print(f"| {name} | {cached:,} | {cached + new:,} | {prefill / 1000:.1f} s | {wall:.1f} s |", flush=True)
+        cached, new = (sum(one.timings[key] for one in replies) for key in ("cache_n", "prompt_n"))
+        print(f"| {concurrency or 'default'} | {cached:,} | {cached + new:,} | {wall:.1f} s |", flush=True)
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["bills", "slow", "ordering"]:
-        if part.startswith("http"):
-            llama_cpp(part)
-        elif part in ("ordering", "ordering-joined"):  # in a new process, whose peak memory is its own
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                print(process.submit(ordering, part != "ordering").result(), flush=True)
+    warnings.simplefilter("ignore", cachewrap.CacheWarning)  # the defaults are measured on purpose
+    parts = {part.__name__: part for part in (bills, speed, limited, memory)}
+    for name in sys.argv[1:] or parts:
+        if name.startswith("http"):
+            llama_cpp(name)
         else:
-            {"bills": bills, "slow": slow}.get(part, lambda: sys.exit(__doc__))()
+            parts.get(name, lambda: sys.exit(__doc__))()

@@ -3,6 +3,8 @@
 A batch's requests run together and in any order, so on a cold cache any number of them may pay to write one prefix.
 """
 
+import json
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import replace
@@ -26,11 +28,14 @@ from cachewrap._core.write import Outgoing, write
 from cachewrap._dialects.choice import api_at
 from cachewrap._stats.prices import BATCH_PRICES, Bill
 
-MEMORY_BYTES = 12_000_000
+MEMORY_BYTES = 1_000_000
+"""Items that share a prefix are planned one after another, so little need be remembered."""
+LIMITS = {"params": (100_000, 256_000_000), "body": (50_000, 200_000_000)}
+"""Anthropic and OpenAI, known by the field that holds a request, take so many items and bytes in one batch."""
 
 
 class BadItem(ValueError):
-    """Its message starts with the item's place."""
+    """Its message starts with the item's place, unless the batch as a whole is at fault."""
 
 
 class Item(NamedTuple):
@@ -107,7 +112,25 @@ def prepare(placed: Iterable[tuple[str, Any]], ttl: Lifetime, replays_thinking: 
             in_primer.add(index)
         sent[index] = _written(items[index], planned)
         bills.append(_bill(items[index], planned, read=0 if keys else min(plan.read, max(shared, default=0))))
-    return _split(sent, in_primer, bills)
+    prepared = _split(sent, in_primer, bills)
+    for batch in filter(None, prepared):
+        _check_size(batch, *LIMITS[items[0].field])
+    return prepared
+
+
+def _check_size(batch: list[Json], most_items: int, most_bytes: int) -> None:
+    size = sum(len(line_of(item)) for item in batch)
+    if len(batch) > most_items or size > most_bytes:
+        raise BadItem(
+            f"once marked, a batch has {len(batch):,} items in {size / 1e6:,.1f} MB, and the provider takes at most "
+            f"{most_items:,} in {most_bytes / 1e6:.0f} MB. Split the job, and prepare each part."
+        )
+
+
+def line_of(item: Json) -> bytes:
+    """Returns an item as a line of a batch file. Half a surrogate pair cannot be UTF-8, and keeps JSON's escape."""
+    text = json.dumps(item, ensure_ascii=False, separators=(",", ":"), default=repr)
+    return f"{text}\n".encode(errors="backslashreplace")
 
 
 def _split(sent: list[Json], in_primer: set[int], bills: list[Bill | None]) -> PreparedBatch:
@@ -186,14 +209,29 @@ def _read_items(placed: Iterable[tuple[str, Any]], options: Options) -> list[Ite
     for place, given in placed:
         try:
             item = _read_item(given, options)
-            if found and (item.field, given.get("url")) != (found[0].field, found[0].given.get("url")):
-                raise BadItem("it is for another API than the first item is. A batch goes to one API.")
+            _check_acceptable(item, found[0] if found else item)
             if (first := places.setdefault(given["custom_id"], place)) != place:
                 raise BadItem(f"its custom_id {given['custom_id']!r} is also that of {first}.")
         except BadItem as error:
             raise BadItem(f"{place}: {error}") from None
         found.append(item)
     return found
+
+
+def _check_acceptable(item: Item, first: Item) -> None:
+    """Refuses what the provider would, since by then the primer would have been paid for."""
+    body = item.given[item.field]
+    if (item.field, item.given.get("url")) != (first.field, first.given.get("url")):
+        raise BadItem("it is for another API than the first item is. A batch goes to one API.")
+    if item.field == "body":
+        if body["model"] != first.given["body"]["model"]:
+            raise BadItem("it is for another model than the first item is. OpenAI takes one model in a batch.")
+    elif not re.fullmatch(r"[\w-]{1,64}", item.given["custom_id"], re.ASCII):
+        raise BadItem("Anthropic takes a custom_id of up to 64 of the characters a-z, A-Z, 0-9, _ and -.")
+    elif name := next(filter(body.get, ("stream", "speed", "thread")), None):
+        raise BadItem(f"Anthropic takes no {name} in a batch. Remove it.")
+    elif body.get("max_tokens") == 0:
+        raise BadItem("Anthropic takes no max_tokens of 0 in a batch.")
 
 
 def _read_item(given: Any, options: Options) -> Item:

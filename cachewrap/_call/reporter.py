@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
@@ -26,6 +26,8 @@ MISSES_BEFORE_ASKING = 5
 _HOOK = Guard("an on_call hook failed")
 _LOG = Guard("the call log could not be written")
 _LIBRARIES = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
+known_site: ContextVar[str | None] = ContextVar("cachewrap.site", default=None)
+"""`map` sets it, since the stack of its threads and tasks does not lead back to its caller."""
 
 
 class Reporter:
@@ -131,6 +133,8 @@ def _set_aside(planned: Planned) -> str | None:
 
 def find_site() -> str | None:
     """Finds the line of the application that is making the call, past the frames of any installed library."""
+    if site := known_site.get():
+        return site
     frame: FrameType | None = sys._getframe(1)
     with suppress(OSError):  # the working directory has been deleted
         while frame:

@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     replay.add_argument("--model", metavar="M", help="the model behind the log's model ids, as in wrap")
 
     batch = commands.add_parser("batch", help="split a Batch API file into a primer and the rest, marked for the cache")
-    batch.add_argument("file", metavar="FILE", help="JSON Lines of Anthropic's or OpenAI's batch items")
+    batch.add_argument("file", metavar="FILE", help="JSON Lines, or an array, of Anthropic's or OpenAI's batch items")
     batch.add_argument("-o", "--output", required=True, metavar="DIR", help="for primer.jsonl and rest.jsonl")
     batch.add_argument("--ttl", choices=("5m", "30m", "1h", "12h"), default="1h", help="the lifetime (default: 1h)")
     batch.add_argument(

@@ -1,17 +1,19 @@
 """`cachewrap batch`: splits a file of batch items into a primer and the rest."""
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cachewrap._call.batch import BadItem, prepare
+from cachewrap._call.batch import BadItem, line_of, prepare
 from cachewrap._call.options import Lifetime
 from cachewrap._cli.console import fail, printable
 
 NAMES = ("primer.jsonl", "rest.jsonl")
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
 
 
 def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool | str) -> int:
@@ -20,16 +22,15 @@ def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool | str) -> 
         if any(path.exists() and path.samefile(file) for path in paths):
             return fail(f"{file} would be overwritten. Choose another folder with -o.")
         with warnings.catch_warnings(record=True, action="always") as caught:
-            prepared = prepare(_lines(file), ttl, replays_thinking, "add --no-replays-thinking")
+            prepared = prepare(_items(file), ttl, replays_thinking, "add --no-replays-thinking")
         for warning in caught:
             print(warning.message, file=sys.stderr)
         if not any(prepared):
             return fail(f"{file} has no batch items.")
         Path(output).mkdir(parents=True, exist_ok=True)
         for path, items in zip(paths, prepared, strict=True):
-            # Half a surrogate pair cannot be UTF-8, and is spelled as JSON's own escape.
-            with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as written:
-                written.writelines(json.dumps(item, ensure_ascii=False, separators=(",", ":")) + "\n" for item in items)
+            with path.open("wb") as written:
+                written.writelines(map(line_of, items))
     except BadItem as error:
         return fail(f"{file}, {error} Nothing was written.")
     except OSError as error:
@@ -40,14 +41,28 @@ def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool | str) -> 
     return 0
 
 
-def _lines(file: str) -> Iterator[tuple[str, Any]]:
-    with open(file, "rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if text := line.decode("utf-8-sig").strip():
-                    yield f"line {number}", json.loads(text)  # unlike orjson it keeps every integer exact
-            except UnicodeDecodeError:
-                raise BadItem(f"line {number}: it is not UTF-8. Save the file as UTF-8.") from None
-            except json.JSONDecodeError as error:
-                problem = f"it is not JSON at column {error.colno} ({error.msg}). Each line holds one whole item."
-                raise BadItem(f"line {number}: {problem}") from None
+def _items(file: str) -> Iterator[tuple[str, Any]]:
+    """Reads JSON values one after another, each an item or an array of items, and names the place of each item."""
+    text, decoder = _text(file), json.JSONDecoder()  # unlike orjson it keeps every integer exact
+    line, start, end = 1, 0, 0
+    while found := _NOT_BLANK.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            problem = f"{error.msg}: line {error.lineno}, column {error.colno}"
+            raise BadItem(f"line {line}: it is not JSON ({problem}).") from None
+        if isinstance(value, list):
+            yield from ((f"item {number} of the array at line {line}", item) for number, item in enumerate(value, 1))
+        else:
+            yield f"line {line}", value
+
+
+def _text(file: str) -> str:
+    data = Path(file).read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadItem(f"line {line}: it is not UTF-8. Save the file as UTF-8.") from None

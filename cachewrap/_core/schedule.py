@@ -1,11 +1,12 @@
-"""Says which request of a job to send next.
+"""Says which request of a job to send next, and when.
 
 The first request under a prefix writes it, and the others start only once it has been answered. Meanwhile free workers
 take other prefixes. Of the prefixes that are written, the one used longest ago goes next, so none lapses while it has
 readers to come. Using a prefix uses those that it extends too, so a group is finished before the next is begun.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from heapq import heappop, heappush
 from math import inf
 from typing import NamedTuple
 
@@ -16,6 +17,11 @@ MOST_WRITTEN = 3
 PATIENCE = 30.0
 """Seconds after which a writer that has not been answered is joined by another. It may be hanging, or so slow that its
 entry would lapse before anyone read it."""
+MOST_TRIES = 10
+FIRST_WAIT, LONGEST_WAIT = 1.0, 60.0
+"""After a refusal that names no time, the seconds to wait double from the one to the other."""
+LONGEST_OUTAGE = 600.0
+"""A job waits no more than so many seconds for a provider that turns every call away."""
 
 
 class Scheduled(NamedTuple):
@@ -30,7 +36,7 @@ class Schedule:
     """It uses the tree up: a prefix keeps only the requests and the children that have not been started."""
 
     def __init__(self, root: Prefix, concurrency: int) -> None:
-        self._concurrency = concurrency
+        self.concurrency = concurrency
         self._available: OrderedDict[Prefix, None] = OrderedDict({root: None})
         """The written prefixes that have requests to come, the one used longest ago first."""
         self._written = {root}
@@ -63,6 +69,11 @@ class Schedule:
         if writes:
             self._writing[scheduled] = now + PATIENCE
         return scheduled
+
+    def restart(self, scheduled: Scheduled, now: float) -> None:
+        """A writer that is sent again gets its full time again."""
+        if self._writing.pop(scheduled, None):
+            self._writing[scheduled] = now + PATIENCE
 
     def answered(self, scheduled: Scheduled) -> None:
         is_late = self._writing.pop(scheduled, None) is None
@@ -98,7 +109,7 @@ class Schedule:
             del self._available[first]
         if not self._available:
             return None
-        if 0 < self._unopened < self._concurrency:  # the last writers go early, or most workers would wait for them
+        if 0 < self._unopened < self.concurrency:  # the last writers go early, or most workers would wait for them
             return next((prefix for prefix in self._available if prefix.children), first)
         return first
 
@@ -110,3 +121,57 @@ class Schedule:
         for one in filter(self._available.__contains__, path):
             self._available.move_to_end(one)
         return path[:-1]
+
+
+class Pace:
+    """Follows a schedule as fast as the provider allows.
+
+    A refusal pauses the job and halves the calls in flight. Each round of answers then adds one.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._limit = float(schedule.concurrency)
+        self._resumes = -inf
+        self._pauses: list[float] = []
+        """Each pause since the last answer began at one of these times."""
+        self._refusals = Counter[int]()
+        self._retries: list[tuple[float, Scheduled]] = []
+        """This is a heap, by the time at which each is due."""
+
+    def start(self, now: float, in_flight: int) -> Scheduled | None:
+        if now < self._resumes or in_flight + 1 > self._limit:
+            return None
+        if self._retries and self._retries[0][0] <= now:
+            _, scheduled = heappop(self._retries)
+            self.schedule.restart(scheduled, now)
+            return scheduled
+        return self.schedule.start(now)
+
+    def answered(self, scheduled: Scheduled) -> None:
+        self.schedule.answered(scheduled)
+        self._limit = min(self._limit + 1 / self._limit, self.schedule.concurrency)
+        self._pauses.clear()
+
+    def slow_down(self, now: float, retry_after: float) -> bool:
+        """Takes note of a refusal, and says whether the job should go on."""
+        if now >= self._resumes:  # calls that are turned away together count once
+            self._limit = max(self._limit / 2, 1)
+            self._pauses.append(now)
+            self._resumes = now + (retry_after or _wait(len(self._pauses)))
+        self._resumes = max(self._resumes, now + retry_after)
+        return self._resumes - min(self._pauses, default=now) <= LONGEST_OUTAGE
+
+    def try_again(self, scheduled: Scheduled, now: float) -> bool:
+        """Queues a request that was turned away, unless it has had its tries.
+
+        It has a wait of its own, so that one which is always refused does not hold up the others.
+        """
+        self._refusals[scheduled.request] += 1
+        if (refusals := self._refusals[scheduled.request]) < MOST_TRIES:
+            heappush(self._retries, (now + _wait(refusals), scheduled))
+        return refusals < MOST_TRIES
+
+
+def _wait(refusals: int) -> float:
+    return min(FIRST_WAIT * 2.0 ** (refusals - 1), LONGEST_WAIT)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from sys import intern
 from typing import NamedTuple
 
 from cachewrap._base.data import Json, common_length, digest
@@ -55,23 +56,23 @@ class JobPrompt(NamedTuple):
         return list(filter(None, found))
 
 
-UNREAD = JobPrompt((), array("Q", [0]), Rules())
+UNREAD = JobPrompt((), array("I", [0]), Rules())
 """Stands for a request that cannot be read. It shares nothing."""
 
 
 def read_prompt(target: Target, body: Json) -> JobPrompt:
     draft = Draft(target.editor, body)
     prompt = Prompt(draft, target.rules, digest(target.endpoint, target.editor.previous(body)), may_cut=False)
-    pieces = [f"\0{block:x}" for block in prompt.blocks.digests]
+    pieces = [intern(f"\0{block:x}") for block in prompt.blocks.digests]
     for index in prompt.texts:
         row, part = prompt.locate(index)
         if not target.editor.is_result(draft.rows[row]):
             pieces[index] = draft.parts(row)[part]["text"]
-    ends = array("Q", prompt.ends)
+    ends = prompt.ends[:]
     starts = (0, prompt.count(prompt.tools_end), prompt.count(prompt.head_end))
     for section in reversed(range(len(starts))):
         if section == 0 or prompt.roots[section] != prompt.roots[section - 1]:
-            pieces.insert(starts[section], f"\0{prompt.roots[section]:x}")
+            pieces.insert(starts[section], intern(f"\0{prompt.roots[section]:x}"))
             ends.insert(starts[section], ends[starts[section]])
     is_open = target.reorder is not False
     # An automatic cache finds a shared start by itself.

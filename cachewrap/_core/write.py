@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import replace
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from sys import intern
 
 from cachewrap._base.data import Json, digest
 from cachewrap._core.draft import Draft
@@ -100,7 +101,8 @@ def _mark_block(prompt: Prompt, draft: Draft, index: int, ends: list[int], break
     pieces, changes = [parts[part]], []
     if len(ends) > 1:
         *texts, last = (prompt.data(index)[a - start : b - start].decode() for a, b in pairwise([start, *ends]))
-        pieces = [*map(editor.text, texts), parts[part] | {"text": last}]
+        shared = map(intern, texts)  # so that the items of a batch hold one copy of each
+        pieces = [*map(editor.text, shared), parts[part] | {"text": last}]
         changes.append(f"cut {editor.place(row, None)} into {len(pieces):,} blocks")
     sent: list[Json] = []
     for number, (end, piece) in enumerate(zip(ends, pieces, strict=True), part):

@@ -11,7 +11,8 @@ from cachewrap._base.drivers import SYNC, Driver, drive
 from cachewrap._call import steps
 from cachewrap._call.batch import read_priced, warn_of_uncut
 from cachewrap._call.options import Options, checked
-from cachewrap._core.schedule import Schedule
+from cachewrap._call.reporter import find_site
+from cachewrap._core.schedule import Pace, Schedule
 from cachewrap._core.tree import UNREAD, JobPrompt, shared_prefixes
 from cachewrap._map.job import Job, OnResult
 from cachewrap._sdks.adapter import SdkMethod, describe
@@ -24,7 +25,7 @@ def map[R](  # type: ignore[overload-overlap]
     method: Callable[..., Coroutine[Any, Any, R]],
     requests: Iterable[Mapping[str, Any]],
     *,
-    concurrency: int = 16,
+    concurrency: int | None = None,
     on_result: OnResult | None = None,
     replays_thinking: bool | Literal["auto"] | None = None,
 ) -> Coroutine[Any, Any, list[R | Exception]]: ...
@@ -33,7 +34,7 @@ def map[R](
     method: Callable[..., R],
     requests: Iterable[Mapping[str, Any]],
     *,
-    concurrency: int = 16,
+    concurrency: int | None = None,
     on_result: OnResult | None = None,
     replays_thinking: bool | Literal["auto"] | None = None,
 ) -> list[R | Exception]: ...
@@ -41,7 +42,7 @@ def map(
     method: Callable[..., Any],
     requests: Iterable[Mapping[str, Any]],
     *,
-    concurrency: int = 16,
+    concurrency: int | None = None,
     on_result: OnResult | None = None,
     replays_thinking: bool | Literal["auto"] | None = None,
 ) -> Any:
@@ -50,6 +51,9 @@ def map(
     `method` is a wrapped client's, such as `client.messages.create`; await the result if that is async. The list that
     comes back is in the order given, with the exception in the place of a call that failed, and `stats` of it is the
     total. `on_result(index, result)` gets each as it arrives, in the caller's thread.
+
+    `concurrency` is the most calls in flight: by default 16, or 1 on llama.cpp. A rate limit or an overload lowers it,
+    and a call that was turned away unbilled is tried up to ten times.
 
     An error that would fail every call, an interrupt or an error in `on_result` stops the job: no call starts, those
     in flight are delivered, and it is raised with the list so far as its `results`.
@@ -61,23 +65,26 @@ def map(
     if isinstance(method, partial) and not method.args:
         given, method = [method.keywords | request for request in given], method.func
     sdk, client_options = _checked_method(method, given)
-    if type(concurrency) is not int or concurrency < 1:
+    if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
         raise ValueError(f"concurrency={concurrency!r} is not valid. Give the most calls to have in flight, from 1.")
     if on_result is not None and (not callable(on_result) or (iscoroutinefunction(on_result) and not sdk.is_async)):
         raise TypeError("on_result takes a function of an index and a result. It may be async only if the method is.")
     # The schedule does what holding would, and the next reader of each prefix is about to start.
     word = {} if replays_thinking is None else {"replays_thinking": replays_thinking}
     step = steps.Step(None, checked({"hold": 0, "keep_alive": False} | word)).begin(steps.current.get())
-    options = steps.options_in(step, client_options)
+    site = find_site()
+    options = steps.options_in(step, client_options, site)
 
-    def plan() -> tuple[list[JobPrompt], Schedule]:
+    def plan(driver: Driver) -> Job:
         prompts = [_read(sdk, options, request) if options.mode == "on" else UNREAD for request in given]
         warn_of_uncut(prompts, options.ttl, "add replays_thinking=False", primed=False)
-        return prompts, Schedule(shared_prefixes(prompts, options.ttl), concurrency)
+        most = concurrency or min((prompt.rules.concurrency for prompt in prompts), default=1) or 1
+        pace = Pace(Schedule(shared_prefixes(prompts, options.ttl), most))
+        return Job(sdk, method, given, prompts, pace, on_result, step, site, driver)
 
     async def work(driver: Driver) -> list[Any]:
-        prompts, schedule = plan() if driver is SYNC else await asyncio.to_thread(plan)
-        return await Job(method, given, prompts, schedule, concurrency, on_result, step, driver).run()
+        job = plan(driver) if driver is SYNC else await asyncio.to_thread(plan, driver)
+        return await job.run()
 
     return drive(sdk.is_async, work)
 

@@ -1,70 +1,120 @@
-"""Makes a job's calls as its schedule says, in threads or in tasks, and hands over their results."""
+"""Makes a job's calls as its schedule says, in threads or in tasks, and hands over their results.
+
+Each failure is one request's own, or a sign to slow down and send it again, or the end of the job.
+"""
 
 import asyncio
+import re
+import signal
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable
-from typing import Any
+from threading import Thread, current_thread, main_thread
+from typing import Any, NamedTuple
 
 from cachewrap._base.context import Binding
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import SYNC, Driver, Signal
 from cachewrap._base.progress import Advance, progress
-from cachewrap._base.stats import dollars
+from cachewrap._base.stats import NOTHING, CacheStats, dollars
 from cachewrap._call import steps
-from cachewrap._call.call import known_breakpoints
-from cachewrap._core.schedule import Schedule, Scheduled
+from cachewrap._call.call import BY_POLICY, known_breakpoints
+from cachewrap._call.reporter import known_site
+from cachewrap._call.sdk_request import status_of
+from cachewrap._core.schedule import Pace, Scheduled
 from cachewrap._core.tree import UNREAD, JobPrompt
-from cachewrap._map.errors import fails_every_call
+from cachewrap._sdks.adapter import SdkMethod, plain, reasons_of, retry_after
 from cachewrap._stats.attach import link
+from cachewrap._stats.collector import Totals
 
 type OnResult = Callable[[int, Any], object]
-LONGEST_SLEEP = 0.5
-"""Seconds. On Windows, Ctrl-C does not end a wait."""
+TICK = 0.05
+"""A job looks this often, in seconds, for a pause that has ended and for an interrupt."""
+BUSY = (429, 503, 529)
+MOST_UNHEARD = 10
+"""A job stops if so many calls get no response before any is answered. Its credentials or its address are wrong."""
+_OF_THE_ACCOUNT = re.compile(
+    r"(\w+_)?((spend|usage)_limit|insufficient_quota)|(ExpiredToken|UnrecognizedClient|InvalidSignature)Exception"
+    r"|Your credit balance is too low|You have reached your specified (workspace )?API usage limits"
+    r"|API key (not valid|expired)"
+)
+"""These codes and messages come with a status that other errors have too."""
 
 
 class Results(list[Any]):
-    """A list that can have stats."""
+    """This is a list that can have stats."""
+
+
+@dataclass
+class Tally:
+    stats: CacheStats = NOTHING
+
+
+class Ended(NamedTuple):
+    scheduled: Scheduled
+    result: Any
+    stats: CacheStats
+    """They total every request that the call made."""
 
 
 @dataclass
 class Job:
+    sdk: SdkMethod
     method: Callable[..., Any]
     requests: list[Json]
     prompts: list[JobPrompt]
-    schedule: Schedule
-    concurrency: int
+    pace: Pace
     on_result: OnResult | None
     step: steps.Step
+    site: str | None
     driver: Driver
 
     def __post_init__(self) -> None:
         self._results = Results([None] * len(self.requests))
-        link(self._results, self.step.totals[0])
+        self._tally = Tally()
+        link(self._results, self._tally)
         self._has_one_model = len({str(one.get("model") or one.get("modelId")) for one in self.requests}) == 1
-        self._started = self._delivered = 0
-        self._threads = ThreadPoolExecutor(self.concurrency, "cachewrap")  # it starts them only as they are needed
-        self._tasks: set[asyncio.Task[None]] = set()
-        # The calls share these with the caller's thread. None needs a lock, which an interrupt could leave held.
-        self._in_flight: set[int] = set()
-        self._ended: deque[tuple[Scheduled, Any]] = deque()
-        self._changed = Signal()
+        self._in_flight = self._delivered = self._unheard = 0
         self._has_answer = False
         self._stopped_by: BaseException | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        # The calls share only these two with the caller's thread.
+        self._ended: deque[Ended] = deque()
+        self._changed = Signal()
 
     async def run(self) -> Results:
+        """The first interrupt or cancellation only stops the job, so that it cuts no `on_result` short."""
+        if self.driver is SYNC:
+            with _deferring_interrupt(self._stop):
+                return await self._run()
+        running = asyncio.create_task(self._run(), name="cachewrap")
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError as error:
+            self._stop(error)
+            await running
+            raise
+        return running.result()
+
+    def _stop(self, error: BaseException) -> None:
+        if not (self._stopped_by and isinstance(error, Exception)):  # an interrupt is never swallowed
+            self._stopped_by = error
+
+    async def _run(self) -> Results:
         try:
             with progress("Calling", len(self.requests), note=self._status, stays=True) as advance:
-                await self._run_until_stopped(advance)
-                while self._in_flight or self._ended:  # they are paid for; a second interrupt gives them up
-                    with suppress(Exception):  # of `on_result`, when there is already an error to raise
+                while self._in_flight or (self._delivered < len(self.requests) and not self._stopped_by):
+                    try:
+                        self._start_calls()
                         await self._deliver(advance)
+                    except (Exception, SystemExit) as error:
+                        self._stop(error)
             if self._stopped_by:
                 raise self._stopped_by
         except BaseException as error:
@@ -72,77 +122,71 @@ class Job:
             error.add_note(f"cachewrap.map stopped after {self._delivered:,} of {len(self.requests):,} calls.")
             raise
         finally:
-            self._threads.shutdown(wait=False, cancel_futures=True)
             for task in self._tasks:
                 task.cancel()
             self.step.end()
         return self._results
 
-    async def _run_until_stopped(self, advance: Advance) -> None:
-        try:
-            while self._delivered < len(self.requests) and not self._stopped_by:
-                while self._started - self._delivered < self.concurrency and (
-                    scheduled := self.schedule.start(time.monotonic())
-                ):
-                    self._start(scheduled)
-                await self._deliver(advance)
-        except (Exception, KeyboardInterrupt, SystemExit, asyncio.CancelledError) as error:
-            self._stopped_by = error
+    # Calling
 
-    def _start(self, scheduled: Scheduled) -> None:
-        self._started += 1
-        if self.driver is SYNC:
-            self._threads.submit(copy_context().run, lambda: SYNC.run(self._call(scheduled)))
-        else:
-            self._tasks.add(task := asyncio.create_task(self._call(scheduled), name="cachewrap"))
-            task.add_done_callback(self._tasks.discard)
+    def _start_calls(self) -> None:
+        while not self._stopped_by and (scheduled := self.pace.start(time.monotonic(), self._in_flight)):
+            call = self._call(scheduled)
+            if self.driver is SYNC:  # a pool's threads would keep the process alive after a second interrupt
+                Thread(target=SYNC.run, args=[call], context=copy_context(), name="cachewrap", daemon=True).start()
+            else:
+                self._tasks.add(task := asyncio.create_task(call, name="cachewrap"))
+                task.add_done_callback(self._tasks.discard)
+            self._in_flight += 1
 
     async def _call(self, scheduled: Scheduled) -> None:
-        self._in_flight.add(
-            scheduled.request
-        )  # before the check, so that a job which stops either prevents or awaits it
-        try:
-            if not self._stopped_by:
-                self._ended.append((scheduled, await self._result(scheduled)))
-        except BaseException as error:  # a hook's sys.exit, say. With no result to come, the job would never end.
-            self._stopped_by = self._stopped_by or error
-        finally:
-            self._in_flight.discard(scheduled.request)
-            self._changed.fire()
-
-    async def _result(self, scheduled: Scheduled) -> Any:
         prompt = self.prompts[scheduled.request]
         shared = None if prompt is UNREAD else partial(prompt.as_sent, scheduled.positions)
+        step, totals = copy(self.step), Totals()
+        step.totals = [totals, *step.totals]
         try:
-            with Binding(steps.current, self.step), Binding(known_breakpoints, shared):
-                result = await self.driver.result(self.method(**self.requests[scheduled.request]))
-        except Exception as error:
-            if fails_every_call(error, may_be_the_model=self._has_one_model and not self._has_answer):
-                self._stopped_by = self._stopped_by or error
-            return error
-        self._has_answer = True
-        return result
+            with Binding(steps.current, step), Binding(known_breakpoints, shared), Binding(known_site, self.site):
+                result = await self._send(self.requests[scheduled.request], totals)
+        except BaseException as error:  # a hook's sys.exit too. With no result to come, the job would never end.
+            result = error
+        self._ended.append(Ended(scheduled, result, totals.stats))
+        self._changed.fire()
+
+    async def _send(self, request: Json, totals: Totals) -> Any:
+        try:
+            return await self.driver.result(self.method(**request))
+        except ValueError as error:
+            # The anthropic SDK raises this, before it sends anything, where the output may take over ten minutes.
+            if type(error) is not ValueError or totals.stats.calls or not self.sdk.streamed:
+                raise
+        return await self.sdk.streamed(request)
+
+    # Handing over
 
     async def _deliver(self, advance: Advance) -> None:
         """Hands over the calls that have ended, after a short wait if none has."""
         self._changed = Signal()
-        if not self._ended and (self._in_flight or not self._stopped_by):
-            await self.driver.wait(LONGEST_SLEEP, self._changed)
+        if not self._ended:
+            await self.driver.wait(TICK, self._changed)
         while self._ended:
-            scheduled, result = self._ended[0]
-            self._results[scheduled.request] = result
-            if isinstance(result, Exception):
-                self.schedule.failed(scheduled)
+            scheduled, result, stats = self._ended.popleft()
+            self._in_flight -= 1
+            if isinstance(result, BaseException) and self._is_tried_again(scheduled, result, stats):
+                continue
+            if stats.calls > stats.failed or not isinstance(result, BaseException):
+                self._has_answer = True
+                self.pace.answered(scheduled)
             else:
-                self.schedule.answered(scheduled)
-            self._ended.popleft()  # only now, or an interrupt could lose it
+                self.pace.schedule.failed(scheduled)
+            self._results[scheduled.request] = result
+            self._tally.stats += stats
             self._delivered += 1
+            advance(1)
             if self.on_result and isawaitable(saving := self.on_result(scheduled.request, result)):
                 await self.driver.result(saving)
-            advance(1)
 
     def _status(self) -> str:
-        stats = self.step.cache_stats
+        stats = self._tally.stats
         parts = [f"{self._delivered:,}/{len(self.requests):,} calls"]
         if stats.failed:
             parts.append(f"{stats.failed:,} failed")
@@ -150,3 +194,55 @@ class Job:
             parts.append(f"{int(100 * stats.hit_rate)}% hit")
         parts += [f"{name} {dollars(amount)}" for name in ("cost", "saved") if (amount := getattr(stats, name))]
         return ", ".join(parts)
+
+    # Failures
+
+    def _is_tried_again(self, scheduled: Scheduled, error: BaseException, stats: CacheStats) -> bool:
+        """Acts on a failed call, and says whether it will be made again."""
+        status = status_of(error)
+        if stats.failed and not status:
+            self._unheard += 1
+        if self._fails_every_call(error):
+            self._stop(error)
+        elif status in BUSY:
+            if not self.pace.slow_down(time.monotonic(), retry_after(error)):
+                self._stop(error)
+            elif 0 < stats.failed == stats.calls and not stats.partial:  # nothing was answered, or may be billed
+                with suppress(TypeError):  # the request holds an iterator or a file, which has been used up
+                    plain(self.requests[scheduled.request])
+                    return self.pace.try_again(scheduled, time.monotonic())
+        return False
+
+    def _fails_every_call(self, error: BaseException) -> bool:
+        status, reasons = status_of(error), reasons_of(error)
+        if not isinstance(error, Exception) or status in (401, 402) or any(map(_OF_THE_ACCOUNT.match, reasons)):
+            return True
+        if self._has_answer:
+            return False
+        said = " ".join(reasons).lower()
+        is_the_requests_own = BY_POLICY.search(said) or re.search(r"\bfile", said)
+        is_of_the_model = not is_the_requests_own and (status == 403 or (status == 404 and "model" in said))
+        return (is_of_the_model and self._has_one_model) or self._unheard >= MOST_UNHEARD
+
+
+@contextmanager
+def _deferring_interrupt(stop: Callable[[BaseException], None]) -> Iterator[None]:
+    """Passes to `stop` what the first Ctrl-C would have raised."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or current_thread() is not main_thread():
+        yield
+        return
+
+    def defer(*arguments: Any) -> None:
+        signal.signal(signal.SIGINT, handler)
+        try:
+            handler(*arguments)
+        except BaseException as error:
+            stop(error)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is defer:
+            signal.signal(signal.SIGINT, handler)

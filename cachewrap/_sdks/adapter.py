@@ -4,8 +4,10 @@ Only a library that has no client has its classes patched.
 """
 
 import json
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from functools import lru_cache, partial, update_wrapper
 from importlib import import_module
 from inspect import iscoroutinefunction, signature, unwrap
@@ -17,19 +19,20 @@ import orjson
 
 from cachewrap._base.context import Binding
 from cachewrap._base.data import Json, dig, digest, without
-from cachewrap._base.drivers import Driver, drive
+from cachewrap._base.drivers import Driver, Work, drive
 from cachewrap._base.guard import Guard
 from cachewrap._base.rules import provider_at, stand_ins
 from cachewrap._base.stats import UNREPORTED
 from cachewrap._call.call import Call, Warming, warming
 from cachewrap._call.options import Options
-from cachewrap._call.sdk_request import SdkRequest
+from cachewrap._call.sdk_request import SdkRequest, status_of
 from cachewrap._dialects.reader import Dialect
 from cachewrap._sdks import ADAPTERS, is_async, package_of
 from cachewrap._stats.attach import link_response
 from cachewrap._stats.collector import Totals
 
 type Method = Callable[..., Any]
+type Streamed = Callable[[Json], Work[Any]]
 ATTRIBUTE = "_cachewrap"
 PLACEHOLDER = "."
 _READING = Guard("a request could not be read, so it was sent as given")
@@ -135,6 +138,10 @@ class Adapter:
         """Returns the dialect of a method's arguments, and a body with the same blocks as the SDK will send."""
         raise NotImplementedError
 
+    def streamed(self, method: Method) -> Streamed | None:
+        """Returns a way to get this method's result through a stream, if its SDK may insist on one."""
+        return None
+
     def home(self, client: Any) -> Any:
         """Returns the object that holds a client's patch."""
         return client
@@ -169,6 +176,7 @@ class SdkMethod(NamedTuple):
     """It is None if the client is not wrapped."""
     is_async: bool
     streams: bool
+    streamed: Streamed | None
 
 
 def describe(method: Method) -> SdkMethod | None:
@@ -185,7 +193,28 @@ def describe(method: Method) -> SdkMethod | None:
     # What `with_streaming_response` gives is named as the plain method is, and only its code tells them apart.
     names = getattr(method, "__name__", "") + getattr(getattr(method, "__code__", None), "co_qualname", "")
     options = patch.options if patch else None
-    return SdkMethod(adapter.read, provider, options, is_async(owner), streams="stream" in names)
+    return SdkMethod(adapter.read, provider, options, is_async(owner), "stream" in names, adapter.streamed(method))
+
+
+def reasons_of(error: BaseException) -> list[str]:
+    """Returns the codes and the message in the body of a provider's refusal, from any SDK's error."""
+    if not status_of(error):
+        return []
+    body = dig(error, "body") or dig(error, "details") or dig(error, "response", "Error")
+    body = dig(body, "error") or body
+    reasons = [dig(body, name) for name in ("code", "Code", "message", "Message")]
+    return [reason for reason in (dig(body, "details", "error_code"), *reasons) if isinstance(reason, str)]
+
+
+def retry_after(error: BaseException) -> float:
+    """Returns the seconds for which a provider's refusal asks us to wait, or else 0."""
+    response = getattr(error, "response", None)
+    headers = getattr(response, "headers", None) or dig(response, "ResponseMetadata", "HTTPHeaders") or {}
+    with suppress(KeyError, ValueError):
+        if (asked := headers["retry-after"]).endswith("GMT"):
+            return max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+        return max(0, float(asked))
+    return 0
 
 
 async def send_prewarm(driver: Driver, method: Method, request: Json, field: str, placeholder: Json) -> Any:

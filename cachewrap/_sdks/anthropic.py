@@ -11,13 +11,14 @@ from typing import Any
 import anthropic
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 
-from cachewrap._base.data import Json, dig
+from cachewrap._base.data import Json, dig, without
 from cachewrap._base.drivers import Driver
 from cachewrap._base.guard import Guard
 from cachewrap._call.outcome import Outcome
 from cachewrap._dialects.messages import MESSAGES
 from cachewrap._dialects.reader import Dialect
-from cachewrap._sdks.adapter import plain, provider_of, send_prewarm
+from cachewrap._sdks import is_async
+from cachewrap._sdks.adapter import Method, Streamed, plain, provider_of, send_prewarm
 from cachewrap._sdks.stainless import USER_TURN, Stainless, StainlessAdapter
 from cachewrap._stats.attach import link
 
@@ -97,6 +98,19 @@ class Anthropic(StainlessAdapter):
 
     def read(self, request: Json, provider: str, model: str) -> tuple[Dialect, Json]:
         return MESSAGES, plain(request)
+
+    def streamed(self, method: Method) -> Streamed | None:
+        resource: Any = getattr(method, "__self__", None)  # a raw response's method has none
+
+        async def whole_reply(request: Json) -> Any:
+            manager = resource.stream(**without(request, "stream"))
+            if is_async(resource):
+                async with manager as stream:
+                    return await stream.get_final_message()
+            with manager as stream:
+                return stream.get_final_message()
+
+        return whole_reply if hasattr(resource, "stream") and method.__name__ in ("create", "parse") else None
 
     async def warm(self, client: Any, request: Json, driver: Driver) -> Any:
         is_beta = request.keys() - signature(client.messages.create).parameters.keys() - {"output_format"}

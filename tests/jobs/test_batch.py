@@ -10,6 +10,7 @@ from helpers.apis import BINDING, CHAT, MESSAGES, RESPONSES, Api, on, prose
 from helpers.sdks import markers
 
 import cachewrap
+from cachewrap._call.batch import LIMITS
 from cachewrap._cli import main
 
 RULES = prose(2000)
@@ -141,6 +142,29 @@ def test_an_empty_batch_and_a_bad_one():
         cachewrap.prepare_batch({"requests": items()})
 
 
+def test_only_anthropic_takes_several_models_and_only_openai_any_custom_id():
+    cachewrap.prepare_batch(items(MESSAGES)[:1] + items(BINDING)[1:2])
+    cachewrap.prepare_batch([items(CHAT)[0] | {"custom_id": "a/b.pdf"}])
+    with pytest.raises(ValueError, match=r"requests\[1\]: it is for another model"):
+        cachewrap.prepare_batch(items(CHAT)[:1] + items(Api("chat", "openai", "gpt-4o"))[1:2])
+
+
+def test_the_limits_hold_for_each_batch_as_it_is_marked(monkeypatch):
+    rest = cachewrap.prepare_batch(items(CHAT)).rest
+    size = sum(len(json.dumps(item, ensure_ascii=False, separators=(",", ":")).encode()) + 1 for item in rest)
+    monkeypatch.setitem(LIMITS, "body", (15, size))
+    assert cachewrap.prepare_batch(items(CHAT)).rest == rest
+    for limits in ((14, size), (15, size - 1)):
+        monkeypatch.setitem(LIMITS, "body", limits)
+        with pytest.raises(ValueError, match="a batch has 15 items"):
+            cachewrap.prepare_batch(items(CHAT))
+
+
+def test_the_items_hold_one_copy_of_the_text_that_they_share():
+    rest = cachewrap.prepare_batch(items(MESSAGES)).rest
+    assert len({id(item["params"]["messages"][0]["content"][0]["text"]) for item in rest}) == len(DOCUMENTS)
+
+
 # The command
 
 
@@ -149,11 +173,21 @@ def command(tmp_path, content):
     return main(["batch", str(file), "-o", str(tmp_path / "out")])
 
 
-@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n\r\n")], ids=["clean", "as Windows saves it"])
-def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, start, end):
+FORMS = {
+    "lines": lambda given: "\n".join(map(json.dumps, given)).encode(),
+    "as Windows saves them": lambda given: "\r\n\r\n".join(map(json.dumps, given)).encode("utf-8-sig"),
+    "as PowerShell saves them": lambda given: "\r\n".join(map(json.dumps, given)).encode("utf-16"),
+    "as jq prints them": lambda given: "\n".join(json.dumps(item, indent=2) for item in given).encode(),
+    "an array": lambda given: json.dumps(given).encode(),
+    "an indented array": lambda given: json.dumps(given, indent=2).encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, form):
     given = items(MESSAGES)
     given[4]["params"]["metadata"] = {"big": 2**70, "half": "\ud83d", "separator": "\u2028"}
-    assert command(tmp_path, (start + end.join(map(json.dumps, given))).encode()) == 0
+    assert command(tmp_path, FORMS[form](given)) == 0
     files = (tmp_path / "out" / name for name in ("primer.jsonl", "rest.jsonl"))
     prepared = cachewrap.prepare_batch(given)
     assert tuple([json.loads(line) for line in file.read_bytes().splitlines()] for file in files) == prepared
@@ -165,7 +199,7 @@ def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, s
     [
         (b'{"custom_id": "x", ', "not JSON"),
         (b'"caf\xe9"', "not UTF-8"),
-        (b"[]", "not a list"),
+        (b'"Hello."', "not a str"),
         ({"params": {}}, "needs a custom_id"),
         ({"custom_id": "x"}, "needs its request"),
         ({"custom_id": "x", "params": {"messages": []}}, "has no model"),
@@ -173,6 +207,11 @@ def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, s
         ({"custom_id": "x", "params": {"model": "m", "messages": [1]}}, "wrong shape"),
         ({"custom_id": "x", "url": "/v1/embeddings", "body": {"model": "m"}}, "its url must be"),
         (items(CHAT)[1], "another API"),
+        *((items()[1] | {"custom_id": name}, "a custom_id of up to 64") for name in ("a/b.pdf", "x" * 65, "é", "a\n")),
+        ({"custom_id": "x", "params": BINDING.request() | {"stream": True}}, "no stream"),
+        ({"custom_id": "x", "params": BINDING.request() | {"speed": "fast"}}, "no speed"),
+        ({"custom_id": "x", "params": BINDING.request() | {"thread": {"type": "create"}}}, "no thread"),
+        ({"custom_id": "x", "params": BINDING.request() | {"max_tokens": 0}}, "no max_tokens of 0"),
         (items()[0], "also that of line 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -182,6 +221,11 @@ def test_a_bad_line_is_named_and_nothing_is_written(tmp_path, capsys, line, word
     assert command(tmp_path, json.dumps(items()[0]).encode() + b"\n\n" + line) == 1
     assert words in capsys.readouterr().err.partition("job.jsonl, line 3: ")[2]
     assert not (tmp_path / "out").exists()
+
+
+def test_a_bad_item_of_an_array_is_named(tmp_path, capsys):
+    assert command(tmp_path, FORMS["an indented array"]([items()[0], []])) == 1
+    assert "item 2 of the array at line 1: an item is an object" in capsys.readouterr().err
 
 
 def test_a_file_that_is_empty_missing_or_in_the_way(tmp_path, capsys):

@@ -10,9 +10,13 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from email.utils import formatdate
 from functools import partial
 
 import anthropic
+import botocore.exceptions
+import httpx2
 import openai
 import pydantic
 import pytest
@@ -20,6 +24,8 @@ from helpers.apis import ALL, BINDING, CHAT, CONVERSE, GEMINI, MARKING, MESSAGES
 from helpers.sdks import both, done, in_loop, markers, wrapped
 
 import cachewrap
+from cachewrap._core.schedule import MOST_TRIES
+from cachewrap._sdks.adapter import retry_after
 
 RULES = prose(4500)
 DOCUMENTS = [f"{name} {prose(4500, name)}\n\n" for name in "ABC"]
@@ -215,6 +221,30 @@ def test_reading_a_request_ahead_uses_up_no_iterator(fake):
     assert fake.requests[0].body["contents"][0]["parts"] == [{"text": "Hello."}]
 
 
+@pytest.mark.parametrize("name", ["create", "parse"])
+@both
+async def test_a_long_output_is_streamed_where_the_sdk_demands_it(fake, name, is_async):
+    fake.reply('{"text": "ok"}', times=None)
+    more = {"output_format": Answer} if name == "parse" else {"stream": False}
+    requests = [one | more | {"max_tokens": 64_000 if n % 2 else 99} for n, one in enumerate(questions(MESSAGES))]
+    async with wrapped(fake, "anthropic", is_async) as client:
+        results = await done(cachewrap.map(getattr(client.messages, name), requests))
+    assert all(one.stream == (one.body["max_tokens"] > 99) for one in fake.requests)
+    assert [one.content[-1].text for one in results] == ['{"text": "ok"}'] * 9
+    assert name == "create" or [one.parsed_output for one in results] == [Answer(text="ok")] * 9
+    assert parts(results) == [0] * 3 + [1] * 6
+    assert cachewrap.stats(results).output_tokens == sum(one.output_tokens for one in fake.requests)
+
+
+@both
+async def test_each_call_has_the_site_of_the_map(fake, tmp_path, is_async):
+    async with wrapped(fake, "anthropic", is_async, log=tmp_path / "log") as client:
+        job, line = cachewrap.map(client.messages.create, questions(MESSAGES)), sys._getframe().f_lineno
+        await done(job)
+    sites = [json.loads(call)["site"].rpartition("/")[2] for call in (tmp_path / "log").read_text().splitlines()]
+    assert sites == [f"test_map.py:{line}"] * 9
+
+
 def test_a_job_counts_towards_the_step_around_it(fake):
     with cachewrap.step("grading") as step:
         results = run(MESSAGES, fake, iter(questions(MESSAGES)))
@@ -243,6 +273,7 @@ async def test_a_failed_writer_leaves_its_error_and_the_next_request_writes(fake
     [
         (MESSAGES, 401, "invalid x-api-key"),
         (MESSAGES, 400, "Your credit balance is too low"),
+        (MESSAGES, 400, "You have reached your specified API usage limits."),
         (CHAT, 404, "The model does not exist"),
         (CONVERSE, 403, "You don't have access"),
         (GEMINI, 400, "API key not valid. Please pass a valid API key."),
@@ -258,12 +289,62 @@ async def test_an_error_that_would_fail_every_call_stops_the_job(fake, api, stat
 
 
 @pytest.mark.parametrize(
-    ("status", "message"), [(429, "Slow down"), (403, "Flagged by moderation"), (404, "File not found for this model")]
+    ("status", "message"),
+    [
+        (400, "No tool is named 'Your credit balance is too low'"),
+        (403, "Flagged by moderation"),
+        (404, "File not found for this model"),
+    ],
 )
 def test_an_error_of_one_request_does_not(fake, status, message):
     fake.fail(status, message)
     results = run(MESSAGES, fake, questions(MESSAGES), concurrency=1)
     assert [isinstance(one, Exception) for one in results] == [True] + [False] * 8
+
+
+def refusing(sdk, status, error, headers=None):
+    """The method of a client whose every request is refused, and the list of those requests."""
+    sent = []
+
+    def handle(request):
+        sent.append(request)
+        return httpx2.Response(status, headers=headers, json={"error": error})
+
+    kind = anthropic.Anthropic if sdk is anthropic else openai.OpenAI
+    http = httpx2.Client(transport=httpx2.MockTransport(handle), trust_env=False)
+    client = cachewrap.wrap(kind(api_key="dummy", max_retries=0, http_client=http))
+    return (client.messages if sdk is anthropic else client.chat.completions).create, sent
+
+
+@pytest.mark.parametrize(
+    ("sdk", "error", "headers"),
+    [
+        (anthropic, {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}, {}),
+        (openai, {"code": "insufficient_quota"}, {}),
+        (openai, {"code": "rate_limit_exceeded"}, {"Retry-After": "86400"}),
+    ],
+)
+def test_a_429_that_will_not_pass_soon_stops_the_job(sdk, error, headers):
+    method, sent = refusing(sdk, 429, error, headers)
+    with pytest.raises(sdk.RateLimitError):
+        cachewrap.map(method, questions(MESSAGES), concurrency=1)
+    assert len(sent) == 1
+
+
+def test_words_in_a_reply_stop_nothing(fake):
+    fake.reply('{"text": ["Your credit balance is too low"]}', times=None)
+    results = cachewrap.map(
+        partial(MESSAGES.client(fake).messages.parse, output_format=Answer), questions(MESSAGES) * 2
+    )
+    assert [type(one) for one in results] == [pydantic.ValidationError] * len(fake.requests)
+
+
+def test_a_job_that_never_reaches_the_provider_stops(fake):
+    client = MESSAGES.client(fake)
+    client.api_key = None
+    with pytest.raises(TypeError, match="authentication") as raised:
+        cachewrap.map(client.messages.create, questions(MESSAGES) * 3, concurrency=1)
+    assert raised.value.results.count(None) == 17
 
 
 def test_a_stopped_job_keeps_what_was_paid_for(fake):
@@ -309,6 +390,113 @@ async def test_a_cancelled_job_does_the_same(fake):
         with pytest.raises(asyncio.CancelledError):
             await job
     assert (sorted(seen), len(fake.requests)) == ([0, 1, 2], 3)
+
+
+def test_ctrl_c_cuts_no_on_result_short_unless_it_is_the_second(fake):
+    def save(presses, index, _):
+        for _ in range(presses):
+            signal.raise_signal(signal.SIGINT)
+        seen.append(index)
+
+    earlier, seen = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    try:
+        for presses in (1, 2):
+            with pytest.raises(KeyboardInterrupt):
+                run(MESSAGES, fake, questions(MESSAGES), concurrency=1, on_result=partial(save, presses))
+            assert (seen, len(fake.requests)) == ([0], presses)
+        run(MESSAGES, fake, [])
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.parametrize("times", [1, 2])
+@in_loop
+async def test_nor_does_a_cancellation(fake, times):
+    async def save(index, _):
+        for _ in range(times):
+            job.cancel()
+            await asyncio.sleep(0.01)
+        seen.append(index)
+
+    async with wrapped(fake, "anthropic", True) as client:
+        seen, method = [], client.messages.create
+        job = asyncio.create_task(cachewrap.map(method, questions(MESSAGES), concurrency=1, on_result=save))
+        with pytest.raises(asyncio.CancelledError) as raised:
+            await job
+    assert (seen, raised.value.results.count(None)) == ([0] if times == 1 else [], 8)
+
+
+def test_no_call_keeps_the_process_alive(fake):
+    daemons = []
+    client = MESSAGES.client(fake, on_call=lambda _: daemons.append(threading.current_thread().daemon))
+    cachewrap.map(client.messages.create, questions(MESSAGES))
+    assert daemons == [True] * 9
+
+
+# Rate limits
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    monkeypatch.setattr("cachewrap._core.schedule.FIRST_WAIT", 1e-6)
+    monkeypatch.setattr("cachewrap._map.job.TICK", 0.001)
+
+
+@on(*ALL)
+@pytest.mark.parametrize("status", [429, 503])
+@both
+async def test_what_was_turned_away_is_sent_again_and_still_written_once(fake, short_waits, api, status, is_async):
+    fake.fail(status, times=4)
+    seen = []
+    async with wrapped(fake, api.kind, is_async, provider=api.provider) as client:
+        method, requests = method_of(api, client), questions(api, RULES)
+        results = await done(cachewrap.map(method, requests, on_result=lambda index, _: seen.append(index)))
+    assert (sorted(seen), len(fake.requests)) == (list(range(9)), 13)
+    assert sorted(parts(results)) == [0, 1, 1] + [2] * 6
+    assert (cachewrap.stats(results).calls, cachewrap.stats(results).failed) == (9, 0)
+
+
+def test_a_request_that_is_always_turned_away_fails_alone(fake, short_waits):
+    fake.fail(429, times=None, when=lambda body: "Too large" in str(body))
+    results = run(MESSAGES, fake, [MESSAGES.request(None, [f"{DOCUMENTS[0]}Too large"]), *questions(MESSAGES)])
+    assert [isinstance(one, anthropic.RateLimitError) for one in results] == [True] + [False] * 9
+    assert len(fake.requests) == MOST_TRIES + 9
+
+
+def test_a_call_that_has_run_a_tool_is_not_made_again(fake, short_waits):
+    def refund() -> str:
+        refunds.append(fake.fail(429))
+        return "Done."
+
+    refunds = []
+    fake.reply(tool="refund", arguments={})
+    (result,) = run(GEMINI, fake, [{"model": GEMINI.model, "contents": "Refund it.", "config": {"tools": [refund]}}])
+    assert (result.code, len(refunds), len(fake.requests)) == (429, 1, 2)
+
+
+def test_nor_is_one_whose_iterator_is_used_up(fake, short_waits):
+    fake.fail(429)
+    (result,) = run(MESSAGES, fake, [MESSAGES.request() | {"system": iter([{"type": "text", "text": "Be brief."}])}])
+    assert (result.status_code, len(fake.requests)) == (429, 1)
+
+
+def test_retry_after_is_read_in_each_form():
+    def asked(value):
+        return retry_after(botocore.exceptions.ClientError({"ResponseMetadata": {"HTTPHeaders": value}}, "Converse"))
+
+    assert [asked({"retry-after": value}) for value in ("7", "0.5", "-1", "soon", "soon GMT")] == [7, 0.5, 0, 0, 0]
+    assert 3000 < asked({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
+    assert asked({}) == 0
+
+
+@pytest.mark.parametrize(("concurrency", "first"), [(None, [0, 3, 6]), (3, [0, 1, 2])])
+def test_on_llama_cpp_one_call_is_in_flight_unless_more_are_asked_for(fake, concurrency, first):
+    together, seen = threading.Barrier(concurrency or 1), []
+    client = cachewrap.wrap(fake.client("openai"), provider="llamacpp", on_call=lambda _: together.wait(30))
+    method, note = client.chat.completions.create, lambda index, _: seen.append(index)
+    cachewrap.map(method, questions(CHAT), concurrency=concurrency, on_result=note)
+    assert sorted(seen[:3]) == first
 
 
 # Before anything is sent

@@ -8,7 +8,7 @@ import pytest
 from helpers.apis import MESSAGES, prose
 
 from cachewrap._call.options import Options
-from cachewrap._core.schedule import PATIENCE, Schedule
+from cachewrap._core.schedule import LONGEST_OUTAGE, PATIENCE, Pace, Schedule
 from cachewrap._core.tree import read_prompt, shared_prefixes
 from cachewrap._dialects.messages import MESSAGES as DIALECT
 
@@ -74,3 +74,39 @@ def test_every_request_starts_once_whatever_fails_or_is_late(seed):
         paths, chance.choice([1, 3, 16]), lambda: chance.choice([1, 2, 45]), lambda: chance.random() < 0.6
     )
     assert sorted(turn.request for _, turn in started) == list(range(60))
+
+
+def started(pace, now):
+    found = []
+    while scheduled := pace.start(now, len(found)):
+        found.append(scheduled)
+    return found
+
+
+def test_refusals_that_come_together_halve_the_calls_once_and_answers_raise_them_slowly():
+    pace = Pace(schedule_of([()] * 500, 16))
+    refused = started(pace, 0)[:3]
+    assert all(pace.slow_down(0, retry_after=7) and pace.try_again(one, 0) for one in refused)
+    assert started(pace, 6.9) == []
+    rounds = []
+    for now in range(7, 20):
+        rounds.append(started(pace, now))
+        for scheduled in rounds[-1]:
+            pace.answered(scheduled)
+    assert set(rounds[0][:3]) == set(refused)
+    assert list(map(len, rounds)) == [8, 8, 9, 10, 11, 12, 13, 14, 15, 16, 16, 16, 16]
+
+
+def test_a_writer_that_had_to_wait_is_not_taken_for_one_that_hangs():
+    pace = Pace(schedule_of([("a",)] * 5, 16))
+    (writer,) = started(pace, 0)
+    assert pace.slow_down(0, retry_after=2 * PATIENCE) and pace.try_again(writer, 0)
+    assert started(pace, 2 * PATIENCE) == [writer]
+
+
+def test_pauses_double_until_the_outage_is_too_long():
+    pace, now, sent = Pace(schedule_of([()] * 50, 1)), 0, []
+    while not pace.start(now, 0) or (sent.append(now) or pace.slow_down(now, retry_after=0)):
+        now += 1
+    assert sent[:9] == [0, 1, 3, 7, 15, 31, 63, 123, 183]
+    assert LONGEST_OUTAGE - 60 < sent[-1] <= LONGEST_OUTAGE
