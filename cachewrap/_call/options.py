@@ -21,8 +21,7 @@ from cachewrap._base.stats import CacheStats
 from cachewrap._core.editor import Editor
 from cachewrap._core.pipeline import Target
 from cachewrap._stats.prices import Pricing, is_regional, sellers_for
-from cachewrap._store.redis import store_at
-from cachewrap._store.store import PROCESS_STORE, MemoryStore
+from cachewrap._store.store import PROCESS_STORE, MemoryStore, absolute, store_at
 
 Mode = Literal["on", "observe", "off"]
 Lifetime = Literal["auto", "5m", "30m", "1h", "12h"]
@@ -117,10 +116,10 @@ def _volatile(name: str, value: Any) -> tuple[re.Pattern[str], ...]:
 def _store(name: str, value: Any) -> MemoryStore:
     if value is None or isinstance(value, MemoryStore):
         return PROCESS_STORE if value is None else value
-    if isinstance(value, str) and re.match(r"(redis|rediss|valkey|valkeys|unix)://", value):
-        return store_at(value)
+    if isinstance(value, str) and re.match(r"(redis|rediss|valkey|valkeys|unix)://|sqlite:///", value):
+        return store_at(absolute(value))
     # The value is left out of the message, since a URL may hold a password.
-    raise ValueError("store takes a cachewrap.MemoryStore() or a URL such as 'redis://localhost:6379/0'.")
+    raise ValueError("store takes a cachewrap.MemoryStore(), 'sqlite:///FILE' or a URL such as 'redis://localhost'.")
 
 
 def _text(name: str, value: Any) -> Any:

@@ -1,1 +1,1 @@
-"""What was learned and who is writing what: in memory, or shared through Redis."""
+"""What was learned and who is writing what: in memory, or shared through a SQLite file or Redis."""

@@ -19,10 +19,15 @@ SLOW_SECONDS, MOST_SLOW = 0.1, 3
 """This many round trips in a row, each of over that many seconds, count as a failure."""
 
 
+class StoreError(Exception):
+    """Its message can be shown. That of any other error may hold an address or a password."""
+
+
 class Jobs:
     """After a failure nobody waits. One job goes out now and then, and the first to succeed ends that."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, name: str, max_bytes: int) -> None:
+        self._name = name
         self._retry_at: float | None = None
         self._max_bytes, self._queued = max_bytes, dict[object, int]()
         self._slow, self._slow_at = 0, 0.0
@@ -56,7 +61,7 @@ class Jobs:
         try:
             result = job()
         except Exception as error:
-            self.fail(type(error).__name__)  # its message may hold the address
+            self.fail(str(error) if isinstance(error, StoreError) else type(error).__name__)
             return otherwise
         self.answered = time.monotonic()
         if self.answered - began <= SLOW_SECONDS:
@@ -69,7 +74,7 @@ class Jobs:
 
     def fail(self, cause: str) -> None:
         self._retry_at = time.monotonic() + RETRY_AFTER
-        warn_once(self, f"the Redis store failed ({cause}). Calls go on with local state until it is back.")
+        warn_once(self, f"{self._name} failed ({cause}). Calls go on with local state until it is back.")
 
 
 class Job[R]:
