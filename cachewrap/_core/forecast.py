@@ -45,10 +45,12 @@ STRENGTHS = (2.0, 4.0)
 and the route's is the endpoint's rate."""
 RARE_STRENGTHS = (10.0, 60.0)
 """The same for pauses and for the end of a conversation. The lifetime turns on the ratio of these two rare events, so
-one of either must not swing it."""
+one of either must not swing it. They also hold for a user's own head, since people take minutes to reply."""
 
-ALLOWANCE, ALLOWANCE_IF_GOING_ON = 4.5, 24.5
-"""How many texts of one class are written before any has come back."""
+ALLOWANCE = 4
+"""How many texts of one class are written before any has come back. Of 30 calls in vain, that wastes 3%."""
+ALLOWANCE_IF_GOING_ON = 24
+"""The same where the request shows that it is likely to go on."""
 
 UNWRITTEN = 0
 """The lifetime that stands for not writing."""
@@ -80,7 +82,7 @@ class Forecast(NamedTuple):
     lifetimes: tuple[int, ...]
     kept_alive: bool
     goes_on: bool
-    """The request has tools or a history, and so is likely to have a next turn."""
+    """The request is likely to have a next turn."""
     now: float
 
     def expected_cost(self, segment: Segment, in_head: bool) -> ExpectedCost:
@@ -125,7 +127,8 @@ class Forecast(NamedTuple):
         if chance < LIKELY and (any_new := route.rates.get(ANY_NEW)):
             chance = min(chance, any_new.chance(now, chance, STRENGTHS[0]))
         is_familiar = label.rank == FAMILIAR and label.kind in (TextClass.SEEN_HEAD, TextClass.SEEN_TURNS)
-        for rate, strength in zip(self.traffic.rates(label), RARE_STRENGTHS if is_familiar else STRENGTHS, strict=True):
+        strengths = RARE_STRENGTHS if is_familiar or label.kind == TextClass.USERS_HEAD else STRENGTHS
+        for rate, strength in zip(self.traffic.rates(label), strengths, strict=True):
             if rate:
                 chance = rate.chance(now, chance, strength)
         if label.kind == Relation.ELSEWHERE:

@@ -52,6 +52,8 @@ from cachewrap._core.traffic import MOST_PLACES, Traffic
 
 MOST_MESSAGES = 200_000
 MOST_BYTES = 64_000_000
+LOOP_SECONDS = 5
+"""Requests that follow each other more quickly are taken for a script's, whose items have no second turn."""
 FIRST_TURNS, LAST_BLOCKS, MOST_OUTLINES = 4, 8, 32
 """A request outlines its head, so many blocks after that and so many at its end. It keeps the most at each end."""
 LONGEST_TEXT = 32_000
@@ -312,13 +314,16 @@ def plan(arranged: Arranged, memory: Memory) -> Planned:
     with memory.lock:
         match = _match(arranged, memory)
         segments.count_ending(traffic, prompt, match)
-        divided = segments.divide(prompt, match, traffic, given.request.time)
+        latest = None if given.head.movable else memory.index.get(combine(LATEST, traffic.route.key))
+        is_users_head = segments.is_for_another_user(prompt, match, latest)
+        divided = segments.divide(prompt, match, traffic, given.request.time, is_users_head)
+        goes_on = _goes_on(arranged, match, is_users_head)
         _learn(arranged, match, divided)
 
         minimum = target.rules.minimum * BYTES_PER_TOKEN / traffic.endpoint.token_scale
         planner = Planner(prompt, match, divided, minimum)
         adds_breakpoints = target.rules.caching == "markers" and arranged.fallback < Fallback.SCOPE_ONLY
-        chosen = _choose_breakpoints(arranged, planner) if adds_breakpoints else planner.leave()
+        chosen = _choose_breakpoints(arranged, planner, goes_on) if adds_breakpoints else planner.leave()
 
         latest_keys = _latest_keys(arranged) + _text_keys(prompt, match, target.endpoint)
         recent = list(filter(None, map(memory.index.get, latest_keys)))
@@ -367,7 +372,16 @@ def _learn(arranged: Arranged, match: Match, divided: list[Segment]) -> None:
     traffic.count_call(match.relation, request.time)
 
 
-def _choose_breakpoints(arranged: Arranged, planner: Planner) -> Plan:
+def _goes_on(arranged: Arranged, match: Match, is_users_head: bool) -> bool:
+    """Whether the request, or its route, shows that it is likely to have a next turn."""
+    request, route = arranged.given.request, arranged.traffic.route
+    has_gone_on = match.relation != Relation.OPENING or route.calls > route.openings
+    is_agent = arranged.prompt.tools_end > 0 and not request.target.editor.forces_tool(request.body)
+    is_new_user = is_users_head and request.time - route.last_call >= LOOP_SECONDS
+    return has_gone_on or is_agent or is_new_user
+
+
+def _choose_breakpoints(arranged: Arranged, planner: Planner, goes_on: bool) -> Plan:
     given, prompt, request = arranged.given, arranged.prompt, arranged.given.request
     lifetimes = prompt.rules.choices(request.target.ttl)
     if given.previous_id:
@@ -378,8 +392,6 @@ def _choose_breakpoints(arranged: Arranged, planner: Planner) -> Plan:
         return planner.fixed(lifetimes[0])
     if request.known_breakpoints:
         return planner.only_at(request.known_breakpoints(prompt), lifetimes[0])
-    is_agent = prompt.tools_end > 0 and not request.target.editor.forces_tool(request.body)
-    goes_on = is_agent or planner.match.relation != Relation.OPENING
     forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, goes_on, request.time)
     return planner.cheapest(forecast, at_least=prompt.end if request.target.editor.opens_thread(request.body) else 0)
 

@@ -28,7 +28,6 @@ LOOKBACK_MARGIN = 2
 SPARE_CHANCE = 0.02
 """What a spare breakpoint is worth where the rates show no reason for one, since rates can be wrong."""
 MOST_BRANCHES = 4
-FIRST_SHARED = 1
 WORTH_THE_TAIL = 3
 """Reading a byte saves about three times what writing one wastes: 0.9 against 0.25."""
 
@@ -178,15 +177,7 @@ class Planner:
         guards = [] if read == prompt.reply_start else [read, prompt.reply_start]
         # Other conversations read these, and a read of a longer entry may not renew them.
         shared = [prompt.head_end, prompt.tools_end]
-        shared += (
-            [
-                entry.position
-                for entry in self.match.cached.entries[:FIRST_ENTRIES]
-                if entry.position < prompt.reply_start
-            ][:1]
-            if FIRST_SHARED
-            else []
-        )
+        shared += [entry.position for entry in self.match.cached.entries[:1] if entry.position < prompt.reply_start]
         if self.match.relation == Relation.ELSEWHERE:
             reads += shared
         return (at for at in (*writes, *reads, *branches, *guards[:1], *shared, *guards[1:]) if 0 < at <= reach)

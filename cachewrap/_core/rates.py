@@ -43,6 +43,8 @@ class TextClass(StrEnum):
     """New text ahead of text that is known to change."""
     FIRST_HEAD = auto()
     CHANGED_HEAD = auto()
+    USERS_HEAD = auto()
+    """The route's last head with other details in it, as each user of a chat has."""
     STALE = auto()
     """Text that was sent before, but longer ago than any entry lasts."""
     SEEN_HEAD = auto()
@@ -100,9 +102,9 @@ class ReuseRate:
         lost = self.lost + self.pending * (1 - exp(min(self.updated - now, 0) / TYPICAL_RETURN))
         return (self.returned + prior * strength) / (self.returned + lost + strength)
 
-    def is_proven(self, allowance: float) -> bool:
+    def is_proven(self, allowance: int) -> bool:
         """Whether enough has come back to stake another write, however little time the rest has had to."""
-        return self.pending + self.lost <= allowance + WRITES_PER_RETURN * self.returned
+        return round(self.pending + self.lost) <= allowance + WRITES_PER_RETURN * self.returned
 
     def _age(self, now: float) -> None:
         if now > self.updated:

@@ -27,8 +27,10 @@ OPENING_SIZE_BITS, TURN_SIZE_BITS = 2, 3
 """Sizes are told apart by factors of 4 in an opening, and of 8 in a later turn."""
 
 
-def divide(prompt: Prompt, match: Match, traffic: Traffic, now: float) -> list[Segment]:
+def divide(prompt: Prompt, match: Match, traffic: Traffic, now: float, is_users_head: bool) -> list[Segment]:
     labels = _new_labels(prompt, match, traffic)
+    if is_users_head:
+        labels[prompt.head_end] = Label(TextClass.USERS_HEAD)
     new = [Segment(end, 1, labels[end]) for end in sorted(labels) if end > match.end]
     segments = _seen_segments(prompt, match, now) + new
     if prompt.rules.caching != "markers":
@@ -39,6 +41,18 @@ def divide(prompt: Prompt, match: Match, traffic: Traffic, now: float) -> list[S
         if (end := prompt.cut_at(end)) > (markable[-1].end if markable else 0):
             markable.append(Segment(end, times, label))
     return markable
+
+
+def is_for_another_user(prompt: Prompt, match: Match, latest: PastRequest | None) -> bool:
+    """Whether a head is the one in the route's latest request, but for a short detail ahead of its end."""
+    if not latest or match.relation != Relation.OPENING:
+        return False
+    index = prompt.count(match.end)
+    if match.end + WORTH_A_CUT > prompt.head_end or index not in latest.outlines:
+        return False
+    theirs = set(latest.outlines[index].pieces)
+    pieces = zip(prompt.pieces(index), prompt.outline(index).pieces, strict=True)
+    return sum(len(piece) for piece, digest in pieces if digest not in theirs) < WORTH_A_CUT
 
 
 def _seen_segments(prompt: Prompt, match: Match, now: float) -> list[Segment]:
