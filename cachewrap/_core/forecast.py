@@ -100,7 +100,7 @@ class Forecast(NamedTuple):
         """Rates count a text as lost only as time passes, so a fast run needs a bound in count as well."""
         allowance = ALLOWANCE_IF_GOING_ON if self.goes_on and label.kind != TextClass.STALE else ALLOWANCE
         of_endpoint, of_route = self.traffic.rates(label)
-        if not (of_endpoint and of_route):
+        if not (of_endpoint and of_route) or label.kind == Relation.ELSEWHERE:  # whose returns are seen elsewhere
             return True
         # Where each document is a new route, only the endpoint's count grows.
         return of_route.is_proven(allowance) and (of_route.returned > 0 or of_endpoint.is_proven(allowance))

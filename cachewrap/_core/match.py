@@ -229,8 +229,11 @@ def _find_cached(prompt: Prompt, senders: list[Sender], now: float) -> Cached:
     alive: list[Entry] = []
     lapsed: list[Entry] = []
     for past, start, stop in senders:
+        last_block = prompt.ends[prompt.count(stop - 1)]
         for entry in sorted(past.entries + past.other_entries):
             if start < entry.position <= stop:
+                if entry.position > last_block:  # that block may now end elsewhere, and so need a cut more or less
+                    entry = entry._replace(cuts=tuple(filter(prompt.is_inside, sorted({*entry.cuts, entry.position}))))
                 # No provider says whether a read renews the shorter entries behind it, so we take it not to.
                 is_lost = entry.touched + entry.lifetime < now or (lapsed and _is_behind(entry, lapsed, now))
                 (lapsed if is_lost else alive).append(entry)

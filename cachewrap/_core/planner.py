@@ -177,7 +177,7 @@ class Planner:
         guards = [] if read == prompt.reply_start else [read, prompt.reply_start]
         # Other conversations read these, and a read of a longer entry may not renew them.
         shared = [prompt.head_end, prompt.tools_end]
-        shared += [entry.position for entry in self.match.cached.entries[:1] if entry.position < prompt.reply_start]
+        shared += [entry.position for entry in self.match.cached.entries[:1]]
         if self.match.relation == Relation.ELSEWHERE:
             reads += shared
         return (at for at in (*writes, *reads, *branches, *guards[:1], *shared, *guards[1:]) if 0 < at <= reach)

@@ -1,6 +1,11 @@
+import re
 from datetime import date
+from typing import get_args
 
+import anthropic
+import openai
 import pytest
+from google.genai import interactions
 
 from cachewrap._base.rules import Rules, provider_at, rules_for, table
 from cachewrap._call.options import checked
@@ -146,3 +151,28 @@ def test_every_row_is_valid_sourced_and_dated():
         }
         fields = {name: row[name] for name in row.keys() - {"model", "provider", "api", "source", "date"}}
         Rules(**checked({"rules": {row.get("model", ""): fields}})["rules"].popitem()[1])
+
+
+def listed(annotation):
+    """The names in an SDK's `Literal` of models, however it is nested."""
+    inner = get_args(getattr(annotation, "__value__", annotation))
+    return [name for one in inner for name in ([one] if isinstance(one, str) else listed(one))]
+
+
+NOT_TEXT = "audio|image|banana|tts|transcribe|lyria|omni|robotics|computer-use"
+NO_DOCUMENTED_CACHE = r"^gpt-3\.5|^gpt-4($|-)|^gemma|^codex-mini|^gpt-rosalind"
+
+
+@pytest.mark.parametrize(
+    ("provider", "api", "models"),
+    [
+        ("anthropic", "messages", anthropic.types.Model),
+        ("openai", "chat", openai.types.ChatModel),
+        ("openai", "responses", openai.types.ResponsesModel),
+        ("gemini", "interactions", interactions.Model),
+    ],
+)
+def test_a_rule_fits_every_text_model_that_an_sdk_lists(provider, api, models):
+    names = [name for name in listed(models) if not re.search(f"{NOT_TEXT}|{NO_DOCUMENTED_CACHE}", name)]
+    assert len(names) > 10
+    assert [name for name in names if rules_for(provider, api, name, None).caching == "unknown"] == []

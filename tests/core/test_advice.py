@@ -122,13 +122,12 @@ def test_thinking_that_the_caller_strips_is_not_a_trimmed_history(fake):
     assert "reasoning" in last.miss.fix
 
 
-def test_an_entry_that_only_longer_ones_have_covered_is_expired_and_not_the_providers_fault(fake, wait):
+def test_the_first_entry_is_kept_alive_behind_longer_ones(fake, wait):
     client = MESSAGES.client(fake, ttl="5m")
     for name in "AAAAB":
         last = MESSAGES.ask(client, [POLICY, f"You help {name}."], [prose(300, name)])
         wait(100)
-    assert last.miss is None or last.miss.reason == "expired"
-    assert (last.miss is None) == bool(fake.requests[-1].read_tokens)
+    assert (last.miss, last.read_tokens) == (None, 5000)
 
 
 def test_one_changed_byte_of_a_file_is_a_changed_message(fake):

@@ -313,7 +313,8 @@ def test_a_head_just_under_the_minimum_is_not_taken_for_a_gateway_that_never_rea
     client = MESSAGES.client(fake)
     for seed in range(12):
         MESSAGES.ask(client, prose(500), chat(1, seed)[0])
-    assert MESSAGES.ask(client, prose(500), chat(2, 11)[1]).read_tokens == 900
+    *_, last = [MESSAGES.ask(client, prose(500), history) for history in chat(3, 11)[1:]]
+    assert last.read_tokens == 1700
 
 
 def test_a_history_behind_deferred_tools_is_read(fake):

@@ -192,10 +192,11 @@ def test_each_attempt_is_billed_at_its_own_model(stream, category, output, decli
     assert (stats.input_tokens, stats.cost) == (200, dollars(declined + 600))
 
 
-@pytest.mark.parametrize(("api", "ttl", "extra"), [(MESSAGES, "1h", 10 - 0.5), (RESPONSES, "12h", 5 - 0.1)])
+@pytest.mark.parametrize(("api", "ttl", "extra"), [(MESSAGES, "1h", 10 - 0.5), (RESPONSES, "30m", 2.5 - 0.1)])
 def test_a_loss_is_priced_at_the_lifetime_that_was_written_again(fake, wait, api, ttl, extra):
     client, turns = api.client(fake, ttl=ttl), [prose(100)]
-    api.ask(client, SYSTEM, turns)
+    for _ in range(3):
+        api.ask(client, SYSTEM, turns)
     wait(13 * 3600)
     stats = api.ask(client, SYSTEM, turns)
     assert stats.miss.cost == pytest.approx(stats.miss.tokens * extra / 1e6, rel=0.02)
