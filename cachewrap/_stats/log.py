@@ -6,10 +6,10 @@ Logs outlive releases. A field may be added within a version, but never renamed,
 import errno
 import re
 import zlib
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from gzip import BadGzipFile, GzipFile
 from io import TextIOWrapper
+from json import detect_encoding
 from pathlib import Path
 from typing import Any, NotRequired, Required, TypedDict
 
@@ -144,8 +144,8 @@ def lines(path: str | Path, advance: Advance | None = None) -> Iterator[str]:
         unpacked = GzipFile(fileobj=raw) if raw.peek().startswith(GZIP_START) else raw
         done = 0
         try:
-            is_utf_16 = unpacked.peek(2).startswith((BOM_UTF16_LE, BOM_UTF16_BE))
-            text = TextIOWrapper(unpacked, "utf-16" if is_utf_16 else "utf-8-sig", errors="replace")
+            encoding = detect_encoding(unpacked.peek(3)[:3])  # Given more, it takes a power cut's NULs for UTF-32.
+            text = TextIOWrapper(unpacked, encoding, errors="replace")
             while batch := text.readlines(1 << 20):
                 yield from batch
                 if advance and raw.seekable():

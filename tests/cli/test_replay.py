@@ -15,7 +15,7 @@ from helpers.apis import ALL, BINDING, CONVERSE, MESSAGES, RESPONSES, clock, on,
 
 import cachewrap
 from cachewrap._cli import main
-from cachewrap._cli.replay import search
+from cachewrap._cli.replay import arms as pricing
 
 SAMPLE = Path(__file__).parents[2] / "examples" / "replay" / "sample_log.py"
 URL = "https://api.anthropic.com/v1/messages"
@@ -132,10 +132,52 @@ def test_counters_set_the_tokens_of_their_own_calls_and_of_the_rest(replay):
     assert "The real cache did" not in replay(log)
 
 
-@pytest.mark.parametrize(("counters", "verdict"), [((2, 4000, 0), "better"), ((2, 0, 4000), "worse")])
-def test_a_simulation_that_is_far_from_the_bill_says_so(replay, counters, verdict):
-    log = [line(n, marked(prose(4000)), response=usage(*counters)) for n in range(3)]
+@pytest.mark.parametrize(
+    ("counters", "verdict", "price"), [((2, 4000, 0), "better", 0.1), ((2, 0, 4000), "worse", 1.25)]
+)
+def test_the_counters_are_the_bill_and_what_the_model_cannot_explain_is_no_saving(replay, counters, verdict, price):
+    log = [line(n * 10, marked(prose(4000)), response=usage(*counters)) for n in range(3)]
     assert f"The real cache did {verdict}" in replay(log)
+    report = replay(log, "--json")
+    assert in_tokens(report, "as_sent") == pytest.approx(3 * (2 + 4000 * price))
+    assert report["saving"]["share"] == pytest.approx(0, abs=0.005)
+
+
+def test_counters_that_name_no_lifetime_are_billed_for_the_one_in_the_request(replay):
+    system = [{"type": "text", "text": prose(4000), "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
+    assert in_tokens(replay([line(0, system, response=usage(0, 0, 4000))], "--json"), "as_sent") == pytest.approx(8000)
+
+
+def test_an_automatic_cache_that_missed_is_not_taken_to_hit_once_wrapped(replay):
+    url = "https://generativelanguage.googleapis.com/v1beta/models/gemini-3.8-flash:generateContent"
+    body = {"contents": [{"role": "user", "parts": [{"text": prose(8000)}]}]}
+    response = {"usageMetadata": {"promptTokenCount": 8000}}
+    report = replay(
+        [line(n * 10, "") | {"url": url, "request": body, "response": response} for n in range(4)], "--json"
+    )
+    assert report["arms"]["as_sent"]["read_tokens"] == report["arms"]["best"]["read_tokens"] == 0
+
+
+@pytest.mark.parametrize(("gap", "writers"), [(0.001, 8), (0.3, 3), (5, 1)])
+def test_a_write_is_unreadable_until_its_first_token_and_wrapped_calls_wait_for_it(replay, gap, writers):
+    report = replay([line(n * gap, marked(prose(5000)), [f"Clause {n}?"]) for n in range(8)], "--json")
+    assert in_tokens(report, "as_sent") == pytest.approx(5000 * (1.25 * writers + 0.1 * (8 - writers)), rel=0.01)
+    assert in_tokens(report, "default") == pytest.approx(5000 * (1.25 + 0.1 * 7), rel=0.01)
+
+
+@pytest.mark.parametrize(("lost", "covered"), [(4000, 0.75), (36_000, 0.25)])
+def test_the_share_covered_is_stated_and_under_half_gives_no_saving(replay, lost, covered):
+    log = [line(n * 10, prose(4000), response=usage(4000, 0, 0)) for n in range(3)]
+    log += [line(40, "", response=usage(lost, 0, 0)) | {"request": None}, line(50, prose(4000), status=500)]
+    report, printed = replay(log, "--json"), replay(log)
+    assert report["covered"] == covered
+    assert f"cover {covered:.0%} of the log's input tokens" in printed
+    assert bool(report["saving"]) == bool(report["wrap"]) == ("would save" in printed) == (covered > 0.5)
+
+
+def test_breakpoints_that_only_ever_write_are_replaced(replay):
+    log = [line(n * 5, marked(prose(3000, n))) for n in range(30)]
+    assert replay(log, "--json")["wrap"] == "client = cachewrap.wrap(client, breakpoints='replace')"
 
 
 def one_shots():
@@ -157,7 +199,7 @@ def test_no_promise_is_suggested_that_the_log_breaks(replay):
 
 
 def test_options_that_suit_only_the_start_of_a_long_log_are_dropped(replay, monkeypatch):
-    monkeypatch.setattr(search, "SEARCHED", 3)
+    monkeypatch.setattr(pricing, "SEARCHED", 3)
     start = [line(n * 1000, prose(3000)) for n in range(3)]
     assert replay(start, "--json")["arms"]["best"]["options"] == {"ttl": "1h"}
     turns = [prose(2000, n) for n in range(41)]

@@ -5,7 +5,7 @@ import pytest
 
 import cachewrap
 
-_SETTINGS = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
+_SETTINGS = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "LANGCHAIN_", "LANGFUSE_", "LANGSMITH_", "OTEL_")
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,10 @@
 """`cachewrap replay`: prices logged requests offline, as they were sent and as cachewrap would have sent them.
 
-`files`, `formats` and `calls` read the logs, and the other modules run the planner over them. This one says what they
-found, ahead of the report's own tables.
+`files`, `formats` and `calls` read the logs, and `simulate` and `arms` run the planner over them. This one says what
+they found, ahead of the report's own tables.
 """
 
+import shlex
 from collections.abc import Iterator, Sequence
 from math import inf
 from tempfile import TemporaryFile
@@ -15,8 +16,7 @@ from cachewrap._base.stats import dollars
 from cachewrap._call.options import checked
 from cachewrap._cli.console import Stop
 from cachewrap._cli.replay.arms import compare
-from cachewrap._cli.replay.calls import Calls
-from cachewrap._cli.replay.endpoints import Hints
+from cachewrap._cli.replay.calls import Calls, Hints
 from cachewrap._cli.replay.files import find
 from cachewrap._cli.replay.formats import SUPPORTED, LeftOut
 from cachewrap._cli.report import Output
@@ -34,6 +34,12 @@ _PROMISES = {
     "None is in this log.",
     "volatile": "volatile= is your word that the system lines which match mean the same further down the prompt.",
     "reorder": 'reorder="anywhere" is your word that system text may be sent as a message, or in the newest user turn.',
+    "breakpoints": 'breakpoints="replace" takes your own breakpoints out of each request.',
+}
+_ASSUMED = {
+    "batch": "a batch file. Assumed: batch prices, and that each request reads all that an earlier one wrote.",
+    "trace": "traces, which lose the request's shape. Assumed: the messages and tools were sent as they are listed, "
+    "with no other setting changing, and with no breakpoint or reasoning but those that the trace kept.",
 }
 _LEFT_OUT = {
     LeftOut.DAMAGED: "damaged",
@@ -43,6 +49,7 @@ _LEFT_OUT = {
     LeftOut.STORED: "whose history is kept by the provider",
     LeftOut.OTHER_API: "in a model's own InvokeModel format",
     LeftOut.FAILED: "that failed",
+    LeftOut.COPY: "that another entry holds too",
 }
 
 
@@ -68,13 +75,12 @@ def run(
     with TemporaryFile() as spool:
         calls = Calls(spool, Hints(provider, model), 1 / rate)
         with progress("Reading", sum(path.stat().st_size for path in paths)) as advance:
-            for path, is_named in paths.items():
-                calls.read(path, is_named, advance)
+            calls.read(paths, advance)
         figures, summary = compare(calls, show_text)
     if not summary.report(0)["total"]["calls"]:
-        why = _left_out(figures["left_out"]) if figures["left_out"] else f"Supported: {SUPPORTED}"
+        why = " ".join(_left_out(figures)) or f"Supported: {SUPPORTED}"
         raise Stop(f"found no model call to replay. {why}")
-    figures["wrap"] = _wrap_line(figures)
+    figures["wrap"] = _line_to_paste(figures, str(*paths) if len(paths) == 1 else "FILE")
     output.give(lambda rows: figures | summary.report(rows), _opening(figures))
     return 0
 
@@ -90,8 +96,10 @@ def _opening(report: Json) -> list[Element]:
 
 def _verdict(report: Json) -> str:
     saving, as_sent = report["saving"], report["arms"]["as_sent"]
-    if not saving:
+    if not as_sent["cost"]:
         return "No saving can be given: no call has a known price. --model and --provider name what is behind an alias."
+    if not saving:
+        return "No saving can be given: under half of the log's tokens could be replayed and priced."
     bill = f"the {dollars(as_sent['cost'])} that the input of {count(as_sent['calls'], 'call')} cost as sent"
     if saving["share"] <= -NOTHING:
         return f"cachewrap would save nothing here: it would add {dollars(-saving['cost'])} to {bill}."
@@ -100,20 +108,26 @@ def _verdict(report: Json) -> str:
     return f"cachewrap would save about {dollars(saving['cost'])} ({saving['share']:.0%}) of {bill}."
 
 
-def _wrap_line(report: Json) -> str | None:
-    """Gives the line to paste, or None if there is no reason to use it."""
+def _line_to_paste(report: Json, file: str) -> str | None:
+    """Gives the line that fits most of the log's calls, or None if there is no reason to use it."""
     if not report["saving"] or report["saving"]["share"] < NOTHING:
         return None
     options = report["arms"]["best"]["options"]
-    return f"client = cachewrap.wrap(client{''.join(f', {name}={value!r}' for name, value in options.items())})"
+    if report["sources"].keys() == {"batch"}:
+        word = " --no-replays-thinking" if "replays_thinking" in options else ""
+        return f"cachewrap batch {shlex.quote(file)} -o prepared{word}"
+    start = "cachewrap.wrap(litellm" if next(iter(report["sources"])) == "litellm" else "client = cachewrap.wrap(client"
+    return f"{start}{''.join(f', {name}={value!r}' for name, value in options.items())})"
 
 
 def _notes(report: Json) -> Iterator[str]:
     """Says how far to trust the figures."""
-    if report["saving"]:
-        yield _calibration(report)
-    if report["left_out"]:
-        yield f"{_left_out(report['left_out'])}. What they cost, and what they left in the cache, is in no figure."
+    if report["covered"]:
+        yield f"The figures cover {report['covered']:.0%} of the log's input tokens. {_calibration(report)}"
+    yield from _left_out(report)
+    for source, assumed in _ASSUMED.items():
+        if calls := report["sources"].get(source):
+            yield f"{count(calls, 'call')} came from {assumed}"
     if report["other_files"]:
         yield f"Skipped {count(report['other_files'], 'file')} in no supported format."
     if untimed := report["untimed"]:
@@ -123,11 +137,14 @@ def _notes(report: Json) -> Iterator[str]:
         yield f"{count(calls, 'call')} went to an unknown host, taken for {provider}; --provider names another."
     if report["volatile_untried"]:
         yield "Some labelled system lines change. With --show-text, volatile= patterns that quote them are tried too."
-    yield "All of this is simulated, for input only and at list prices. What follows is with the best options."
+    yield "The saving is simulated, for input only and at list prices. What follows is with the best options."
 
 
-def _left_out(kinds: dict[str, int]) -> str:
-    return "Left out: " + "; ".join(f"{number:,} {_LEFT_OUT[LeftOut(kind)]}" for kind, number in kinds.items())
+def _left_out(report: Json) -> Iterator[str]:
+    if kinds := report["left_out"]:
+        yield f"Left out: {'; '.join(f'{number:,} {_LEFT_OUT[kind]}' for kind, number in kinds.items())}."
+    for path, reason in report["damaged_files"].items():
+        yield f"Could not read all of {path}: {reason}."
 
 
 def _calibration(report: Json) -> str:
@@ -136,12 +153,12 @@ def _calibration(report: Json) -> str:
     billed, simulated = calibration["billed"], calibration["simulated"]
     error = simulated["cost"] / billed["cost"] - 1 if billed["cost"] else 0.0
     text = (
-        f"Checked on {count(billed['calls'], 'call')} with the provider's counters: those come to "
-        f"{dollars(billed['cost'])} with {billed['read_tokens']:,} tokens read, and the as-sent simulation to "
-        f"{dollars(simulated['cost'])} ({error:+.1%}) with {simulated['read_tokens']:,}."
+        f"The provider's counters put {count(billed['calls'], 'call')} at {dollars(billed['cost'])} with "
+        f"{billed['read_tokens']:,} tokens read, and simulating them as sent gives {dollars(simulated['cost'])} "
+        f"({error:+.1%}) with {simulated['read_tokens']:,}."
     )
     if error > TRUSTED:
-        return f"{text} The real cache did better, perhaps warmed by calls not in the log: the saving may be too high."
+        return f"{text} The real cache did better, by calls or breakpoints not in the log, and so does every arm."
     if error < -TRUSTED:
-        return f"{text} The real cache did worse, perhaps on parallel calls or several keys: so may the other arms."
+        return f"{text} The real cache did worse, perhaps on several keys, and so does every arm."
     return text

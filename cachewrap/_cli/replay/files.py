@@ -17,7 +17,7 @@ from cachewrap._base.progress import Advance
 from cachewrap._stats import log
 
 DAMAGED = object()
-"""Stands for a line that is not JSON."""
+"""It stands for a line that is not JSON."""
 
 _DOCUMENT_START = re.compile(r"\s*(\[\s*(\{|$)|\{\s*$|\{\s*\"(log|interactions|events)\")")
 _EXPORT_TIME = re.compile(r"^\d{4}-\d\d-\d\dT\S+ ")  # CloudWatch's export puts one ahead of each line
@@ -38,12 +38,12 @@ def values(path: Path, advance: Advance) -> Iterator[Any]:
     lines: Iterator[str] = dropwhile(lambda line: line.isspace() or line.startswith("#"), log.lines(path, advance))
     first = next(lines, "")
     lines = chain([first], lines)
-    if first.startswith(("---", "interactions:", "version:")):
+    if first.startswith(("---", "interactions:", "http_interactions:", "version:")):
         yield _yaml(path, "".join(lines))
     elif _DOCUMENT_START.match(first) and _line(first) is DAMAGED:
         yield from _documents(path, "".join(lines))
     else:
-        yield from (_line(line) for line in lines if line.strip())
+        yield from (_line(line) for line in lines if "{" in line)
 
 
 def _line(line: str) -> Any:
@@ -69,10 +69,19 @@ def _yaml(path: Path, text: str) -> Any:
         import yaml  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
         raise log.Unreadable(path, "reading a YAML cassette needs PyYAML: pip install pyyaml") from None
+
+    def first_text(_: object, node: Any) -> str:
+        """Reads a value with an unknown tag, such as aiohttp's header names, as its text. Nothing is imported."""
+        inner = node.value[0] if node.id == "sequence" and node.value else node
+        return str(inner.value) if isinstance(inner, yaml.ScalarNode) else ""
+
+    loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
+    loader.add_constructor(None, first_text)
+    loader.add_constructor("!binary", loader.construct_yaml_binary)  # Ruby's spelling
     try:
-        return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except yaml.YAMLError:
-        raise log.Unreadable(path, "the YAML is cut off or damaged, or holds Python objects") from None
+        return yaml.load(text, loader)
+    except yaml.YAMLError, ValueError:
+        raise log.Unreadable(path, "the YAML is cut off or damaged") from None
 
 
 def events(response: Any) -> Iterator[Any]:

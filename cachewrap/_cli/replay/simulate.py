@@ -1,21 +1,29 @@
 """Prices a log under one set of options, by running the real planner on the log's own clock.
 
-The model of the provider's cache is observe mode's: the planner's record of what it expects to be read and written.
-As sent, the planner adds nothing, and so records only what the caller's and the provider's own breakpoints do.
+The model of the provider's cache is the planner's record of what it expects to be read and written, except that a
+write cannot be read until its first token. As sent, the planner adds nothing, and so records only what the caller's and
+the provider's own breakpoints do. Wherever the provider's counters then prove the model wrong, the same error is taken
+out of every other arm, so that a saving is only ever what the changes to the requests would bring.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from cachewrap._base.data import MALFORMED, Json
+from cachewrap._base.data import MALFORMED, Json, only
 from cachewrap._base.progress import progress
 from cachewrap._base.usage import Usage
+from cachewrap._call.batch import prepare_batch
 from cachewrap._call.options import Options, checked
-from cachewrap._cli.replay.calls import Calls, LoggedCall
+from cachewrap._cli.console import Stop
+from cachewrap._cli.replay.calls import Calls, LoggedCall, LoggedClient
 from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._core import feedback, pipeline
+from cachewrap._core.dry_runs import NO_REPLAY
 from cachewrap._core.memory import Memory
 from cachewrap._core.pipeline import Fallback, Planned, Request
 
@@ -23,67 +31,107 @@ UNSEEN_TOKENS = 2000
 """The most that a provider is taken to add to a prompt by itself."""
 STORE_BYTES = 64_000_000
 """More than a wrapped client has by default, since here the store also stands for the provider's cache."""
+FIRST_TOKEN_SECONDS = 0.5
+PREFILL_TOKENS_PER_SECOND = 20_000
+"""These two are a quick provider's. A slower one loses more to a burst, so holding would be given more credit."""
 
 
-class Size(NamedTuple):
-    """A prompt's, as it was sent."""
+class Sent(NamedTuple):
+    """A call as it was sent."""
 
-    tokens: int
     bytes: int
+    usage: Usage
+    """The counters that the model gives for it."""
+
+
+type Measured = tuple[LoggedCall, Sent | None]
 
 
 class Simulated(NamedTuple):
     call: LoggedCall
     planned: Planned
     usage: Usage
+    departed: float
+    """When it was sent, after any hold."""
 
 
-@dataclass
-class Totals:
-    """Of the calls that have a price."""
+class Cache:
+    """One arm's planner and provider."""
 
-    calls: int = 0
-    input_tokens: int = 0
-    read_tokens: int = 0
-    write_tokens: int = 0
-    cost: float = 0.0
+    def __init__(self, options: Options, fallback: Fallback) -> None:
+        self._options = options
+        self._fallback = fallback
+        self._hold = 0.0 if fallback else options.hold
+        self._memory = Memory(STORE_BYTES)
+        self._writing: OrderedDict[int, dict[int, float]] = OrderedDict()
+        """For each request that awaits its first token, this has when the text up to each position is readable."""
 
-    def add(self, call: LoggedCall, usage: Usage) -> None:
-        if bill := call.pricing.bill(usage):
-            self.calls += 1
-            self.input_tokens += usage.total or 0
-            self.read_tokens += usage.read or 0
-            self.write_tokens += usage.written or 0
-            self.cost += bill.input
+    def plan(self, call: LoggedCall) -> Planned | None:
+        target = call.client.destination(self._options).target
+        for fallback in (self._fallback, Fallback.UNTOUCHED):
+            with suppress(pipeline.Unplannable, *MALFORMED):
+                return pipeline.run(Request(target, call.body, call.time, call.betas, fallback), self._memory)
+        return None
+
+    def answer(self, call: LoggedCall, planned: Planned, tokens: int, size: int) -> Simulated:
+        """Gives the counters that the provider would have, and lets the planner learn from them as from real ones."""
+        plan, departed, read = planned.plan, call.time, 0
+        expected = {one.position: one.lifetime for one in planned.match.cached.entries if one.position <= plan.read}
+        readable = {position: self._readable(planned, position) for position in expected}
+        for position, ready in readable.items():
+            if ready <= call.time + self._hold and position >= read + planned.planner.minimum:
+                departed = max(departed, ready)
+            if ready <= departed:
+                read = position
+        again = {position: lifetime for position, lifetime in expected.items() if position > read}
+        as_served = planned._replace(plan=plan._replace(read=read, writes=again | plan.writes))
+        usage = feedback.expected_usage(as_served, tokens / size, tokens)
+
+        prefill = (tokens - (usage.read or 0)) / PREFILL_TOKENS_PER_SECOND
+        ready = departed + min(FIRST_TOKEN_SECONDS + prefill, call.latency)
+        self._writing[planned.past.name] = {planned.prompt.end: ready} | readable
+        while self._writing and max(next(iter(self._writing.values())).values()) <= call.time:
+            self._writing.popitem(last=False)
+        self._memory.mark_ready(planned.past, ready)
+        feedback.learn(planned, self._memory, usage, call.response_id)
+        return Simulated(call, planned, usage, departed)
+
+    def _readable(self, planned: Planned, position: int) -> float:
+        times = self._writing.get(planned.match.last_sender(position).name, {})
+        return min((ready for stop, ready in times.items() if stop >= position), default=0.0)
 
 
 class Simulation:
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
-        self._sizes: list[Size | None] = []
-        """Measured once, so that every arm prices the same tokens. None for a call that is left out."""
+        self.is_batch = calls.sources.keys() == {"batch"}
+        self._sent: list[Sent | None] = []
+        """Every arm prices the tokens that were measured here. A call that is left out has None."""
 
     def as_sent(self) -> Iterator[Simulated]:
-        """To be run first, and once."""
-        memory, options = Memory(STORE_BYTES), Options(**self.calls.hints._asdict())
+        """It must be run first, and once. Its counters are the model's alone."""
+        cache = Cache(Options(**self.calls.hints._asdict()), Fallback.UNTOUCHED)
         for call in self._calls("As sent"):
-            planned = _plan(call, options, memory, Fallback.UNTOUCHED)
-            why = planned and _missing(call, planned)
+            planned, counted = cache.plan(call), call.counters.total if call.counters else None
+            why = planned and _missing(planned, counted or 0)
             if why or not planned:
-                self.calls.left_out[why or LeftOut.DAMAGED] += 1
-                self._sizes.append(None)
+                self.calls.leave_out(why or LeftOut.DAMAGED, counted)
+                self._sent.append(None)
                 continue
-            estimate = max(round(planned.prompt.end * planned.tokens_per_byte), 1)
-            self._sizes.append(size := Size((call.counters and call.counters.total) or estimate, planned.prompt.end))
-            yield Simulated(call, planned, _answer(call, planned, size, memory))
+            size = planned.prompt.end
+            one = cache.answer(call, planned, counted or max(round(size * planned.tokens_per_byte), 1), size)
+            self._sent.append(Sent(size, one.usage))
+            yield one
 
     def wrapped(self, given: Json, title: str = "Wrapped", most: int | None = None) -> Iterator[Simulated]:
-        memory, options = Memory(STORE_BYTES), Options(**checked(given), **self.calls.hints._asdict())
-        for call, size in zip(self._calls(title, most), self._sizes, strict=False):
+        options = Options(**checked(given), **self.calls.hints._asdict())
+        cache = Cache(options, Fallback.UNTOUCHED if self.is_batch else Fallback.NONE)
+        calls = zip(self._calls(title, most), self._sent, strict=False)
+        for call, sent in _prepared(calls, given) if self.is_batch else calls:
             # Even a call that is left out is planned: that histories are continued by id bears on other calls.
-            planned = _plan(call, options, memory, Fallback.NONE)
-            if size and (planned := planned or _plan(call, options, memory, Fallback.UNTOUCHED)):
-                yield Simulated(call, planned, _answer(call, planned, size, memory))
+            if (planned := cache.plan(call)) and sent:
+                one = cache.answer(call, planned, sent.usage.total or 0, sent.bytes)
+                yield one._replace(usage=corrected(one.usage, sent.usage, proven(call)))
 
     def _calls(self, title: str, most: int | None = None) -> Iterator[LoggedCall]:
         count = min(len(self.calls), most or len(self.calls))
@@ -93,19 +141,40 @@ class Simulation:
                 advance(1)
 
 
-def _plan(call: LoggedCall, options: Options, memory: Memory, fallback: Fallback) -> Planned | None:
-    request = Request(call.client.destination(options).target, call.body, call.time, call.betas, fallback)
-    try:
-        planned = pipeline.run(request, memory)
-    except (pipeline.Unplannable, *MALFORMED):
-        return None
-    memory.mark_ready(planned.past, call.time)
-    return planned
+def proven(call: LoggedCall) -> Usage | None:
+    """Gives a call's counters if they say what the cache did. Some logs keep only the total."""
+    counters = call.counters
+    return counters if counters and (counters.read, counters.written) != (None, None) else None
 
 
-def _missing(call: LoggedCall, planned: Planned) -> LeftOut | None:
-    """Why part of the prompt is not in the log, if any is not."""
-    prompt, counted = planned.prompt, (call.counters and call.counters.total) or 0
+def corrected(usage: Usage, as_sent: Usage, real: Usage | None) -> Usage:
+    """Takes out of an arm's counters the error that the model made on the same call as it was sent.
+
+    What the real cache lost, as to a second key, is lost in every arm. What it had from calls outside the log, or by
+    breakpoints that the log dropped, every arm has too.
+    """
+    if not real:
+        return usage
+
+    def moved(ours: int, modelled: int, counted: int) -> int:
+        return max(min(ours + counted - modelled, max(ours, counted)), 0)
+
+    read = moved(usage.read or 0, as_sent.read or 0, real.read or 0)
+    written = max(moved(_cached(usage), _cached(as_sent), _cached(real)) - read, 0)
+    if usage.written is None:
+        written = min(written, real.written or 0)
+    like = real if real.by_ttl and usage.by_ttl in ({}, as_sent.by_ttl) else usage
+    by_ttl = {ttl: tokens * written // (like.written or 1) for ttl, tokens in like.by_ttl.items()}
+    return Usage.gross(usage.total, read, written, output=None, by_ttl=by_ttl)
+
+
+def _cached(usage: Usage) -> int:
+    return (usage.read or 0) + (usage.written or 0)
+
+
+def _missing(planned: Planned, counted: int) -> LeftOut | None:
+    """Says why part of the prompt is not in the log, if any is not."""
+    prompt = planned.prompt
     if planned.given.previous_id:
         return LeftOut.STORED
     # No text has more tokens than bytes, though tools and files bring tokens of their own.
@@ -113,8 +182,21 @@ def _missing(call: LoggedCall, planned: Planned) -> LeftOut | None:
     return LeftOut.TRUNCATED if is_cut else None
 
 
-def _answer(call: LoggedCall, planned: Planned, size: Size, memory: Memory) -> Usage:
-    """The counters that the provider would have given, which the planner then learns from as it does from real ones."""
-    usage = feedback.expected_usage(planned, size.tokens / size.bytes, size.tokens)
-    feedback.learn(planned, memory, usage, call.response_id)
-    return usage
+def _prepared(calls: Iterable[Measured], given: Json) -> Iterator[Measured]:
+    """Gives the calls of each batch as `cachewrap batch` would write them, with the primer first."""
+    batches: dict[LoggedClient, list[Measured]] = {}
+    for call, sent in calls:
+        if sent:
+            batches.setdefault(call.client, []).append((call, sent))
+    for client, batch in batches.items():
+        path = urlsplit(client.url).path
+        field = "params" if path == "/v1/messages" else "body"
+        items = [{"custom_id": str(number), "url": path, field: call.body} for number, (call, _) in enumerate(batch)]
+        try:
+            with warnings.catch_warnings(action="ignore"):  # We try for ourselves the option that it would ask for.
+                primer, rest = prepare_batch(items, **only(given, NO_REPLAY))
+        except ValueError as error:
+            raise Stop(f"this batch cannot be prepared: {error}") from None
+        for item in primer + rest:
+            call, sent = batch[int(item["custom_id"])]
+            yield call._replace(body=item[field]), sent
