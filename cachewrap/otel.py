@@ -18,12 +18,18 @@ _PROVIDERS = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
-    "mistral": "mistral_ai",
+    "moonshot": "moonshot_ai",
     "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
 }
+# The conventions' name for each of our token counts.
+_USAGE = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "read_tokens": "cache_read.input_tokens",
+    "write_tokens": "cache_write.input_tokens",
+}
 _PLACES = ("route", "site", "step")
-_TOKEN_BUCKETS = [4**power for power in range(14)]
 
 
 def hook(
@@ -34,8 +40,8 @@ def hook(
 ) -> Callable[[CacheStats], None]:
     """Makes an `on_call` hook that records a span and metrics for each call, by default with the global providers.
 
-    Backends add up `gen_ai.usage.*` and `gen_ai.client.token.usage` whoever reports them. So for a call made inside
-    another instrumentation's model span, usage goes under `cachewrap.usage.*` instead. `standard_usage` overrides that.
+    Backends add up usage under the `gen_ai.*` names whoever reports it. So for a call made inside another
+    instrumentation's model span, usage goes under `cachewrap.usage.*` instead. `standard_usage` overrides that.
     """
     tracer = trace.get_tracer("cachewrap", tracer_provider=tracer_provider)
     meter = metrics.get_meter("cachewrap", meter_provider=meter_provider)
@@ -50,12 +56,10 @@ def hook(
         ),
         "held": meter.create_counter("cachewrap.held", "s", "Time spent waiting for another call's cache entry."),
     }
-    usage = meter.create_histogram(
-        "gen_ai.client.token.usage",
-        "{token}",
-        "Number of input and output tokens used.",
-        explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
-    )
+    usage = {
+        field: meter.create_counter(f"gen_ai.client.inference.usage.{name}", "{token}")
+        for field, name in _USAGE.items()
+    }
 
     def count(stats: CacheStats, labels: Json, standard: bool) -> None:
         reason = {"cachewrap.miss.reason": stats.miss.reason} if stats.miss else {}
@@ -68,9 +72,9 @@ def hook(
         for kind in ("read", "write", "uncached"):
             if (amount := getattr(stats, f"{kind}_tokens")) is not None:
                 tokens.add(amount, labels | {"cachewrap.cache": kind})
-        for kind in ("input", "output"):
-            if standard and (amount := getattr(stats, f"{kind}_tokens")) is not None:
-                usage.record(amount, labels | {"gen_ai.token.type": kind})
+        for field, counter in usage.items():
+            if standard and (amount := getattr(stats, field)):  # The conventions take only positive counts.
+                counter.add(amount, labels | {"gen_ai.token.modality": "unknown"})
 
     def record(stats: CacheStats) -> None:
         standard = not _is_instrumented() if standard_usage is None else standard_usage
@@ -104,6 +108,7 @@ def _labels(stats: CacheStats, standard_usage: bool) -> Json:
             "gen_ai.operation.name": "chat" if standard_usage else None,
             "gen_ai.provider.name": stats.provider and _PROVIDERS.get(stats.provider, stats.provider),
             "gen_ai.request.model": stats.model,
+            "error.type": stats.error,
             "cachewrap.mode": stats.mode,
             "cachewrap.purpose": stats.purpose,
         }
@@ -111,12 +116,7 @@ def _labels(stats: CacheStats, standard_usage: bool) -> Json:
 
 
 def _facts(stats: CacheStats, usage_prefix: str) -> Json:
-    facts: Json = {
-        f"{usage_prefix}.usage.input_tokens": stats.input_tokens,
-        f"{usage_prefix}.usage.output_tokens": stats.output_tokens,
-        f"{usage_prefix}.usage.cache_read.input_tokens": stats.read_tokens,
-        f"{usage_prefix}.usage.cache_write.input_tokens": stats.write_tokens,
-    }
+    facts = {f"{usage_prefix}.usage.{name}": getattr(stats, field) for field, name in _USAGE.items()}
     for name in ("hit_rate", "cost", "saved", "could_save", "held", "changes", "partial", "failed", *_PLACES):
         facts[f"cachewrap.{name}"] = getattr(stats, name)
     for name in ("reason", "place", "detail", "fix", "tokens", "cost"):  # Not `text`, which is the prompt's.

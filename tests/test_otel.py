@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import anthropic
 import pytest
 from helpers.apis import MESSAGES, RESPONSES, on, prose
 from opentelemetry.sdk.metrics import MeterProvider
@@ -11,7 +12,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
-from opentelemetry.semconv._incubating.metrics.gen_ai_metrics import GEN_AI_CLIENT_TOKEN_USAGE
 
 import cachewrap
 from cachewrap import otel
@@ -69,10 +69,19 @@ def test_the_span_explains_the_call_without_its_text(telemetry):
     assert "SECRET" not in span.to_json()
 
 
-def test_a_failed_calls_span_is_an_error(telemetry):
-    for call in (CALL, CacheStats(failed=1)):
-        telemetry.hook()(call)
-    assert [span.status.is_ok for span in telemetry.spans()] == [True, False]
+def test_a_failed_call_has_its_status_or_else_its_exception(telemetry, fake):
+    client = cachewrap.wrap(fake.client("anthropic", max_retries=0), on_call=telemetry.hook())
+    MESSAGES.ask(client)
+    fake.fail(429)
+    with pytest.raises(anthropic.RateLimitError):
+        MESSAGES.ask(client)
+    fake.hang(1)
+    with pytest.raises(anthropic.APITimeoutError):
+        MESSAGES.ask(client, timeout=0.05)
+    errors = [None, "429", "APITimeoutError"]
+    assert [span.attributes.get("error.type") for span in telemetry.spans()] == errors
+    assert [span.status.is_ok for span in telemetry.spans()] == [True, False, False]
+    assert [point.attributes.get("error.type") for point in telemetry.points()["cachewrap.requests"]] == errors
 
 
 def test_counters_add_up_and_savings_can_fall(telemetry):
@@ -115,8 +124,14 @@ def test_standard_usage_follows_the_conventions(telemetry):
         conventions.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 600,
         "gen_ai.usage.cache_write.input_tokens": 300,
     }
-    usage = telemetry.points()[GEN_AI_CLIENT_TOKEN_USAGE]
-    assert {p.attributes[conventions.GEN_AI_TOKEN_TYPE]: p.sum for p in usage} == {"input": 1000, "output": 50}
+    usage = {name: points[0] for name, points in telemetry.points().items() if name.startswith("gen_ai.")}
+    assert {name: point.value for name, point in usage.items()} == {
+        "gen_ai.client.inference.usage.input_tokens": 1000,
+        "gen_ai.client.inference.usage.output_tokens": 50,
+        "gen_ai.client.inference.usage.cache_read.input_tokens": 600,
+        "gen_ai.client.inference.usage.cache_write.input_tokens": 300,
+    }
+    assert {point.attributes["gen_ai.token.modality"] for point in usage.values()} == {"unknown"}
 
 
 @on(MESSAGES, RESPONSES)
@@ -131,7 +146,8 @@ def test_each_token_is_counted_once_whether_or_not_the_sdk_traces_the_call(telem
 
 
 def test_provider_names_are_those_of_the_conventions():
-    assert set(otel._PROVIDERS.values()) <= {name.value for name in conventions.GenAiProviderNameValues}
+    known = {name.value for name in conventions.GenAiProviderNameValues}
+    assert set(otel._PROVIDERS.values()) - known == {"moonshot_ai"}  # It is newer than that package's list.
 
 
 def test_routes_steps_and_places_make_no_new_series(telemetry):

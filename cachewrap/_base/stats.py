@@ -86,6 +86,8 @@ class CacheStats:
     """`write_tokens` by lifetime, such as `{"5m": 120, "1h": 4000}`."""
     cost: float | None = None
     """Dollars for input and output: what the response says was billed, or else at list prices."""
+    input_cost: float | None = None
+    """The dollars of `cost` that went on prompts and upkeep, which is the part that caching can lower."""
     saved: float | None = None
     """Dollars saved against no caching at all. Negative when writes or upkeep outweigh reads."""
     upkeep: float = 0.0
@@ -108,6 +110,8 @@ class CacheStats:
 
     # In a sum, each of these is kept only if all the calls agree on it.
     purpose: Purpose | None = "call"
+    error: str | None = None
+    """For a failed call, the HTTP status or else the name of the exception's class."""
     mode: str | None = None
     provider: str | None = None
     model: str | None = None
@@ -134,7 +138,7 @@ class CacheStats:
         if self is NOTHING or other is NOTHING:
             return other if self is NOTHING else self
         merged = add_amounts(only(vars(self), _SUMMED), only(vars(other), _SUMMED))
-        for name in _PRICED:
+        for name in (*_PRICED, "input_cost"):
             if getattr(self, name) is None or getattr(other, name) is None:
                 merged[name] = None
         for name in _LABELS:
@@ -175,7 +179,7 @@ class CacheStats:
         return ", ".join(parts) + (f"; {label}: {self.miss}" if self.miss else "")
 
 
-NOTHING = CacheStats(cost=0.0, saved=0.0, calls=0, purpose=None)
+NOTHING = CacheStats(cost=0.0, input_cost=0.0, saved=0.0, calls=0, purpose=None)
 """The sum of no calls."""
 UNREPORTED = CacheStats(partial=True)
 """A call of which nothing is known."""
@@ -189,6 +193,7 @@ AMOUNTS = (
     "write_tokens",
     "output_tokens",
     "cost",
+    "input_cost",
     "saved",
     "upkeep",
     "could_save",
@@ -196,7 +201,7 @@ AMOUNTS = (
 """The fields that count calls, tokens and dollars."""
 _SUMMED = {*AMOUNTS, "held"}
 _PRICED = ("cost", "saved")
-_LABELS = ("purpose", "mode", "provider", "model", "route", "site", "step")
+_LABELS = ("purpose", "error", "mode", "provider", "model", "route", "site", "step")
 
 
 def add_amounts(sums: Json, amounts: Json) -> Json:

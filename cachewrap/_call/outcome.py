@@ -126,7 +126,9 @@ class Outcome:
             return
         if not was_answered:
             with COUNTING:
-                self.record.fail(may_be_billed=not refusal(error)[0])
+                status, _ = refusal(error)
+                self.record.fail(may_be_billed=not status)
+                self.record.note(error=str(status or type(error).__name__))
         self.count()
         self.conclude(complete=was_answered, failed=isinstance(error, Exception))
 

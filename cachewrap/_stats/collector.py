@@ -181,7 +181,7 @@ class Record:
     def _priced(self, figures: Figures) -> Json:
         """The fields of `CacheStats` that need a price, as far as one is known."""
         if self.failed:  # or one timeout would leave every sum that holds it without a cost
-            return {"cost": 0.0, "saved": 0.0}
+            return {"cost": 0.0, "input_cost": 0.0, "saved": 0.0}
         priced: Json = {"miss": self.miss and replace(self.miss, cost=figures.loss(self.miss))}
         if (cost := figures.cost) is None:
             return priced
@@ -191,13 +191,14 @@ class Record:
                 priced["miss"] = replace(self.miss, cost=savings.get(self.miss.option))
             return priced | {
                 "cost": cost,
+                "input_cost": figures.input_cost,
                 "saved": figures.saved,
                 "could_save": self.if_on and figures.saving(self.if_on),
                 "could_save_with": {words: saving for words, saving in savings.items() if saving is not None},
             }
         if self.token_hours:
             cost += self.token_hours * (figures.pricing.rates(0) or {})["storage"]
-        return priced | {"cost": cost, "saved": -cost, "upkeep": cost}
+        return priced | {"cost": cost, "input_cost": cost, "saved": -cost, "upkeep": cost}
 
 
 class Totals:

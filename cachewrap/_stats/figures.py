@@ -30,14 +30,16 @@ class Figures(NamedTuple):
         return self.listed.cost if self.usage.cost is None and self.listed else self.usage.cost
 
     @property
+    def input_cost(self) -> float | None:
+        stated = self.usage.input_cost
+        return self.listed.input * self._scale if stated is None and self.listed else stated
+
+    @property
     def saved(self) -> float | None:
         usage, listed = self.usage, self.listed
         if self.cost is not None and not (usage.read or usage.written):
             return 0.0
-        if not listed:
-            return None
-        paid = listed.input * self._scale if usage.input_cost is None else usage.input_cost
-        return listed.uncached * self._scale - paid
+        return listed.uncached * self._scale - (self.input_cost or 0) if listed else None
 
     def saving(self, would_be: Usage) -> float | None:
         """How much less the input would have cost with these counters."""

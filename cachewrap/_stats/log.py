@@ -68,11 +68,13 @@ class _Line(TypedDict, total=False):
     write_tokens: Amount
     output_tokens: Amount
     cost: Amount
+    input_cost: Amount
     saved: Amount
     upkeep: Amount
     could_save: Amount
     held: Amount
     failed: Amount
+    error: Label
     writes_by_ttl: dict[str, Number] | None
     could_save_with: dict[str, Number] | None
     changes: list[str] | None

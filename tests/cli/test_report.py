@@ -62,6 +62,7 @@ def test_totals_of_a_version_1_log(report):
         "write_tokens": 23_700,
         "output_tokens": 400,
         "cost": 5.625,
+        "input_cost": None,
         "saved": 1.375,
         "upkeep": 0.375,
         "could_save": 0.375,

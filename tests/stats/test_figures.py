@@ -34,6 +34,15 @@ def test_a_stated_cost_wins_and_the_saving_follows_it():
     assert (stats.cost, stats.saved) == (dollars(330), dollars(2 * 50 * 2.7))
 
 
+def test_the_cost_of_input_is_told_from_that_of_output():
+    listed = routed(cached_tokens=50, completion_tokens=10)
+    assert (listed.input_cost, listed.cost) == (dollars(165), dollars(165 + 10 * 15))
+    doubled = routed(cached_tokens=50, completion_tokens=10, cost=2 * listed.cost)
+    stated = routed(cost=0.01, cost_details={"upstream_inference_prompt_cost": 100 / 1e6})
+    assert (listed + doubled + stated).input_cost == dollars(165 + 330 + 100)
+    assert (listed + routed(model="unlisted", cost=0.01)).input_cost is None
+
+
 def test_a_fee_within_a_stated_cost_does_not_swell_the_saving():
     itemized = {"cost_details": {"upstream_inference_prompt_cost": 165 / 1e6}}
     for extra in (itemized, {"server_tool_use_details": {"web_search_requests": 1}}):

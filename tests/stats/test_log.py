@@ -17,6 +17,8 @@ FULL = CacheStats(
     output_tokens=50,
     writes_by_ttl={"5m": 4000},
     cost=0.02,
+    input_cost=0.015,
+    error="429",
     saved=-0.001,
     could_save=0.01,
     could_save_with={"replays_thinking=False": 0.25},
@@ -50,8 +52,8 @@ def test_version_1_is_written_as_documented(log):
         '{"cachewrap":1,"started":1790000000.5,"purpose":"call","mode":"observe","provider":"anthropic",'
         '"model":"claude","route":"r1","site":"app.py:7","step":"étape\\n2","calls":1,'
         '"input_tokens":5000,"uncached_tokens":100,'
-        '"read_tokens":900,"write_tokens":4000,"output_tokens":50,"cost":0.02,"saved":-0.001,"upkeep":0.0,'
-        '"could_save":0.01,"held":0.5,"failed":0,"writes_by_ttl":{"5m":4000},'
+        '"read_tokens":900,"write_tokens":4000,"output_tokens":50,"cost":0.02,"input_cost":0.015,"saved":-0.001,'
+        '"upkeep":0.0,"could_save":0.01,"held":0.5,"failed":0,"error":"429","writes_by_ttl":{"5m":4000},'
         '"could_save_with":{"replays_thinking=False":0.25},"changes":["marked system[0]"],'
         '"partial":false,'
         '"miss":{"reason":"system_changed","detail":"d","fix":"f","place":"system[0]","tokens":4000,"cost":0.01},'
