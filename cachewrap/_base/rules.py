@@ -37,6 +37,13 @@ class Rules:
     marks_messages: bool = True
     late_system: bool = False
     """A system message may follow the conversation."""
+    tool_changes: Literal["none", "additions", "removals", "references", "definitions"] = "none"
+    """What a message can do to the tools: only add one; remove one and bring it back; also name one that the request
+    declares as deferred; or define, redefine and remove any."""
+    effort_changes: Literal["none", "new input", "any turn"] = "none"
+    """What a message must follow for the effort in it to hold at once. Tool results are no new input."""
+    tool_beta: str = ""
+    effort_beta: str = ""
     binds_thinking: bool = True
     """Reasoning that is sent back is refused, or dropped, unless everything before it is as it was sent.
 

@@ -270,7 +270,8 @@ def _plans(items: list[Item], ttl: str, primed: bool) -> Iterator[tuple[int, Pla
         schedule.answered(scheduled)
         item = items[scheduled.request]
         shared = partial(item.prompt.as_sent, scheduled.positions)
-        request = Request(item.destination.target, item.given[item.field], time=0.0, known_breakpoints=shared)
+        target = replace(item.destination.target, append_only=False)  # no later turn would know of its changes
+        request = Request(target, item.given[item.field], time=0.0, known_breakpoints=shared)
         try:
             planned = pipeline.run(request, memory)
         except Unplannable:

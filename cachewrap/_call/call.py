@@ -267,9 +267,22 @@ class Call:
         else:
             self._record_success(stored)
             return result
-        result = await self._send_once()  # outside the handler, so that its error is not chained to one of our making
+        # This is outside the handler, so that its error is not chained to one of our making.
+        result = await (self._send_without_changes() if planned and planned.given.appended else self._send_once())
         with _REFUSAL:
             second_try()
+        return result
+
+    async def _send_without_changes(self) -> Any:
+        """Reasoning that was made behind the messages of `append_only` may be refused once those are gone."""
+        try:
+            return await self._send_once()
+        except Exception as error:
+            if not self._may_drop_reasoning(self.sdk.refusal(error)[1]):
+                raise
+        self._drop_reasoning(Fallback.SCOPE_ONLY)
+        result = await self._send_once()
+        self.reporter.warn_of_dropped_reasoning(self.options.append_only)
         return result
 
     async def _send_once(self) -> Any:
@@ -290,7 +303,7 @@ class Call:
 
         A refusal generates nothing, so nothing is generated twice.
         """
-        planned, began, editor, body = self.plans.sent, self.sent, self.target.editor, self.sdk.body
+        planned, began, body = self.plans.sent, self.sent, self.sdk.body
         if self.warming:
             had_no_output = planned and status == 400 and self.target.rules.zero_output
             if not (planned and had_no_output and not BY_POLICY.search(message) and planned.traffic.require_output()):
@@ -298,9 +311,9 @@ class Call:
             self.outgoing = self._write(planned)
             return lambda: None
 
-        if self.options.mode == "on" and self.options.replays_thinking is False and _STALE_REASONING in message:
-            self._plan_again(without_reasoning(editor, body), Fallback.NO_EDITS, "dropped the earlier reasoning")
-            return self.reporter.warn_of_dropped_reasoning
+        if self._may_drop_reasoning(message):
+            self._drop_reasoning(Fallback.NO_EDITS)
+            return partial(self.reporter.warn_of_dropped_reasoning, self.options.append_only)
 
         was_changed = self.outgoing.headers or self.outgoing.body != self._as_given(body).body
         if not ((stored and status in (403, 404)) or (was_changed and _may_be_our_doing(status, message))):
@@ -309,6 +322,17 @@ class Call:
         if stored:
             return lambda: stored.give_up(status)
         return lambda: self._record_refusal(planned, message, began)
+
+    def _may_drop_reasoning(self, message: str) -> bool:
+        """Whether reasoning was refused, under an option by which that may be our doing."""
+        options = self.options
+        may_have_appended = options.append_only and not self.target.editor.opens_thread(self.sdk.body)
+        has_leave = options.replays_thinking is False or may_have_appended
+        return options.mode == "on" and has_leave and _STALE_REASONING in message
+
+    def _drop_reasoning(self, fallback: Fallback) -> None:
+        body = without_reasoning(self.target.editor, self.sdk.body)
+        self._plan_again(body, fallback, "dropped the earlier reasoning")
 
     def _plan_again(self, body: Json, fallback: Fallback, *changes: str) -> None:
         """Plans another request in the place of one that was refused, so that we believe in no unwritten entry."""

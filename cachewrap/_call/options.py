@@ -220,6 +220,7 @@ class Options:
     reorder: bool | Literal["anywhere"] = _option(True, _one_of(True, False, "anywhere"))
     volatile: Pattern | Iterable[Pattern] | None = _option((), _volatile)
     replays_thinking: bool | Literal["auto"] = _option("auto", _one_of("auto", False, True))
+    append_only: bool = _option(False)
     hold: float = _option(5.0, _hold)
     keep_alive: bool = _option(False)
     stored_caches: bool = _option(False)
@@ -305,6 +306,7 @@ class Options:
             reorder=self.reorder,
             volatile=cast(tuple[re.Pattern[str], ...], self.volatile),
             replays_thinking=self.replays_thinking,
+            append_only=self.append_only,
             show_text=self.show_text,
             diagnostics=self.diagnostics,
         )

@@ -95,11 +95,14 @@ class Reporter:
                 f"moved or cut. Is no reply's reasoning ever sent back from there? Then add {words} to wrap.",
             )
 
-    def warn_of_dropped_reasoning(self) -> None:
+    def warn_of_dropped_reasoning(self, append_only: bool) -> None:
+        cause = "replays_thinking=False is not true there."
+        if append_only:
+            cause = "Its conversation changed in a way that append_only=True cannot say, or in another process."
         warn_once(
             ("dropped", self.site),
             f"one of the {self._calls} was refused for reasoning that is bound to another prompt, and went through "
-            "without it. replays_thinking=False is not true there.",
+            f"without it. {cause}",
         )
 
     def warn_of_refusal(self, what: str) -> None:

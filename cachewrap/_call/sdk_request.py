@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any, ClassVar
 
-from cachewrap._base.data import Json, dig
+from cachewrap._base.data import Json, dig, without
 from cachewrap._base.drivers import Driver
 from cachewrap._call.outcome import Outcome
 from cachewrap._call.stored_caches import CacheApi, StoredCaches
@@ -16,6 +16,7 @@ type Headers = Mapping[str, str]
 OWN_TIMEOUT = 60.0
 """Requests of our own get this long. It is generous, since no call waits for one past its own limit, and one that is
 cut off is billed all the same."""
+_BETAS = "anthropic-beta"
 _SHARED_HEADER = re.compile(
     r"authorization|api-?key|beta|version|organization|project|workspace|user-profile|session|affinity|conv-id",
     re.IGNORECASE,
@@ -25,6 +26,15 @@ _SHARED_HEADER = re.compile(
 def shared_headers(headers: Mapping[str, Any] | None) -> dict[str, Any]:
     """Returns those of a call's headers that decide which cache it reaches. A request of our own has no others."""
     return {name: value for name, value in (headers or {}).items() if _SHARED_HEADER.search(name)}
+
+
+def added_headers(ours: Headers, theirs: Mapping[str, Any]) -> Json:
+    """Returns the headers to set over a call's own, whose names are lowered. Those stay, and their betas gain ours."""
+    added = without(dict(ours), *theirs)
+    if betas := ours.get(_BETAS):
+        own = theirs[_BETAS].split(",") if isinstance(theirs.get(_BETAS), str) else []
+        added[_BETAS] = ",".join(filter(None, dict.fromkeys([*map(str.strip, own), *betas.split(",")])))
+    return added
 
 
 def lowered(headers: Mapping[str, Any]) -> Json:

@@ -32,7 +32,8 @@ class DryRun(NamedTuple):
 def as_if(request: Request, options: Json) -> Request:
     """The request as mode "on" would have it with these options."""
     target, label = request.target, digest(options)
-    made_up = replace(target, endpoint=combine(target.endpoint, label), tenant=combine(target.tenant, label), **options)
+    endpoint, tenant = combine(target.endpoint, label), combine(target.tenant, label)
+    made_up = replace(target, endpoint=endpoint, tenant=tenant, is_made_up=True, **options)
     return request._replace(target=made_up, fallback=Fallback.NONE)
 
 

@@ -5,14 +5,22 @@ string or a list of *parts*. The defaults here fit a format of typed parts; each
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from cachewrap._base.data import Json, only, without
+from cachewrap._base.data import Json, dig, only, without
 from cachewrap._base.rules import Rules
 
 type Content = str | Sequence[Any]
 type Repeats = Literal["prompt", "prompt and breakpoints"] | None
 TOOLS, SYSTEM, FIRST_MESSAGE = 0, 1, 2
+
+
+class Change(NamedTuple):
+    """What differs from a conversation's previous request. The tools are given by name."""
+
+    added: dict[str, Json]
+    removed: dict[str, Json]
+    effort: str | None
 
 
 class Editor:
@@ -39,6 +47,8 @@ class Editor:
     """The header that names a request's betas, in a format where changing them can lose the cache."""
     late_tool: ClassVar[str] = ""
     """How a tool is added in mid-conversation, in words for the caller."""
+    effort_field: ClassVar[str] = ""
+    """The field that holds a request's `effort`."""
     prefix_fields: ClassVar[frozenset[str]] = frozenset()
     """The fields that make up a prefix, or decide where and on what terms it is processed. A warm-up has no others."""
 
@@ -125,6 +135,41 @@ class Editor:
 
     def with_markable_system(self, body: Json) -> Json:
         """The request with its system prompt in a form that can carry a breakpoint."""
+        return body
+
+    # Changes in mid-conversation
+
+    def takes_changes(self, body: Json) -> bool:
+        """Whether messages of ours would stay in this request's prompt, and be all that changes its settings."""
+        return False
+
+    def change(self, change: Change, rules: Rules) -> Json:
+        """The message that makes a change."""
+        raise NotImplementedError
+
+    def is_change(self, row: Json) -> bool:
+        """Whether a message changes the tools or the effort."""
+        return False
+
+    def is_function(self, tool: Json) -> bool:
+        """Whether a tool is one that the caller defines and runs."""
+        return False
+
+    def effort(self, body: Json) -> str | None:
+        effort: str | None = dig(body, self.effort_field, "effort")
+        return effort
+
+    def with_effort(self, body: Json, effort: str | None) -> Json:
+        settings = body.get(self.effort_field) or {}
+        settings = settings | {"effort": effort} if effort else without(settings, "effort")
+        return body | {self.effort_field: settings} if settings else without(body, self.effort_field)
+
+    def takes_effort(self, body: Json, last: Json) -> bool:
+        """Whether an effort that follows this message holds for the very next reply."""
+        return True
+
+    def with_betas(self, body: Json, betas: list[str]) -> Json:
+        """The request with these betas too. It is the same object where they go in `beta_header`."""
         return body
 
     # Breakpoints

@@ -121,7 +121,7 @@ class Layout:
 
     def _may_go_late(self, row: int) -> bool:
         draft = self.draft
-        last = len(draft.rows) - 1
+        last = len(draft.rows) - (2 if draft.editor.is_change(draft.rows[-1]) else 1)
         if draft.role(last) != "user" or draft.editor.opens_thread(draft.given):
             return False
         if draft.is_users_own(last) and any(leads_on(text) for _, _, text in draft.texts([last])[-1:]):
@@ -135,7 +135,7 @@ class Layout:
         return max(row for row in rows if draft.rows[row]["role"] == draft.rows[source]["role"] and draft.texts([row]))
 
 
-def _without_lines(text: str, row: int, part: int, runs: Sequence[Lines]) -> list[str]:
+def without_lines(text: str, row: int, part: int, runs: Sequence[Lines]) -> list[str]:
     """The text's lines, with those of the runs left blank."""
     gone = {line for run in runs if (run.row, run.part) == (row, part) for line in range(run.start, run.stop)}
     return ["" if number in gone else line for number, line in enumerate(text.split("\n"))]
@@ -149,7 +149,7 @@ def _size_if_last(draft: Draft, row: int, runs: Sequence[Lines]) -> int:
     for index, part in enumerate(draft.parts(row)[first.part :], first.part):
         if draft.is_plain_text(part):
             start = first.start if index == first.part else 0
-            if "".join(_without_lines(part["text"], row, index, runs)[start:]).strip():
+            if "".join(without_lines(part["text"], row, index, runs)[start:]).strip():
                 return 0
             size += len(part["text"].split("\n", start)[-1].encode())
         elif draft.editor.unmarked(part)[0] is not None:
@@ -159,7 +159,7 @@ def _size_if_last(draft: Draft, row: int, runs: Sequence[Lines]) -> int:
 
 def _closing_text(draft: Draft, row: int, runs: Sequence[Lines]) -> str:
     """What would be left of a row, and so precede anything appended to it."""
-    return "".join("\n".join(_without_lines(text, row, part, runs)) for _, part, text in draft.texts([row]))
+    return "".join("\n".join(without_lines(text, row, part, runs)) for _, part, text in draft.texts([row]))
 
 
 def _lift(draft: Draft, runs: Sequence[Lines]) -> dict[Lines, str]:

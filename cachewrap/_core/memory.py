@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from threading import RLock
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cachewrap._base.data import combine, digest
 from cachewrap._core.head import Head
@@ -147,6 +147,12 @@ class Site:
     """How many calls have missed for want of the caller's word on reasoning, and the dollars it would have saved."""
 
 
+class Item(Protocol):
+    @property
+    def weight(self) -> int:
+        """An estimate of the bytes held."""
+
+
 class Memory:
     def __init__(self, max_bytes: int) -> None:
         self.lock = RLock()
@@ -155,7 +161,7 @@ class Memory:
         """The latest request under each index key."""
         self.heads: dict[object, Head] = {}
         self._sites: dict[str | None, Site] = {}
-        self._items: OrderedDict[int, tuple[PastRequest | Learned, int]] = OrderedDict()
+        self._items: OrderedDict[int, tuple[Item, int]] = OrderedDict()
         """Each item and its weight, the one used longest ago first."""
         self._free = max_bytes
 
@@ -238,6 +244,16 @@ class Memory:
                 elif past.pings > known.pings:
                     known.pings, known.entries = past.pings, past.entries
 
+    # What no store shares, since it may hold the definitions of tools
+
+    def keep(self, key: int, item: Item) -> None:
+        with self.lock:
+            self._keep(key, item)
+
+    def recall[Kind: Item](self, key: int, kind: type[Kind]) -> Kind | None:
+        with self.lock:
+            return found if isinstance(found := self._get(key), kind) else None
+
     # Requests
 
     def add(self, past: PastRequest, replaced: int) -> None:
@@ -286,10 +302,10 @@ class Memory:
         with self.lock:
             past.pings += pings
 
-    def _get(self, key: int) -> PastRequest | Learned | None:
+    def _get(self, key: int) -> Item | None:
         return self._items[key][0] if key in self._items else None
 
-    def _keep(self, key: int, item: PastRequest | Learned) -> None:
+    def _keep(self, key: int, item: Item) -> None:
         _, earlier_weight = self._items.pop(key, (None, 0))
         self._items[key] = (item, weight := item.weight)
         self._free -= weight - earlier_weight

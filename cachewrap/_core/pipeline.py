@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from cachewrap._base.data import Json, combine
 from cachewrap._base.rules import Rules
-from cachewrap._core import segments
+from cachewrap._core import append_only, segments
 from cachewrap._core.draft import Draft
 from cachewrap._core.editor import Editor, Repeats
 from cachewrap._core.forecast import Forecast
@@ -90,8 +90,11 @@ class Target:
     reorder: bool | str = True
     volatile: tuple[re.Pattern[str], ...] = ()
     replays_thinking: bool | str = "auto"
+    append_only: bool = False
     show_text: bool = False
     diagnostics: bool = False
+    is_made_up: bool = False
+    """It is a dry run's, so nothing is sent to it."""
 
 
 class Request(NamedTuple):
@@ -120,6 +123,10 @@ class Given(NamedTuple):
     history_key: int
     previous_history_key: int
     """What `history_key` was for the conversation's previous request, if the history has only grown."""
+    has_lost_breakpoints: bool
+    """The caller's were taken out, under `breakpoints="replace"`."""
+    appended: int | None = None
+    """Where `append_only` applies, this is how many messages of ours are among the draft's."""
 
 
 class Arranged(NamedTuple):
@@ -171,8 +178,29 @@ def run(request: Request, memory: Memory) -> Planned:
 
 
 def read(request: Request, memory: Memory) -> Given:
+    given = _read(request, request.body, memory)
+    return _with_changes_appended(given, memory) if request.target.append_only else given
+
+
+def _with_changes_appended(given: Given, memory: Memory) -> Given:
+    request, target = given.request, given.request.target
+    # A resumption must repeat our messages too. A fallback goes to another model, which would not get them.
+    may_fall_back = given.repeats == "prompt and breakpoints"
+    if given.previous_id or may_fall_back or not append_only.applies(given.draft, target.rules):
+        return given
+    is_as_given = request.fallback >= Fallback.SCOPE_ONLY
+    turn = append_only.Turn(given.draft, given.head, target.rules, target.endpoint, memory, not target.is_made_up)
+    conversation = turn.start() if is_as_given else turn.earlier()
+    if not request.warms_up_to:  # a pre-warm is no turn
+        conversation = turn.advance(conversation)
+        turn.remember(conversation)
+    if not is_as_given and (body := turn.body(conversation)) is not given.draft.given:
+        given = _read(request, body, memory)._replace(has_lost_breakpoints=given.has_lost_breakpoints)
+    return given._replace(appended=len(conversation.messages))
+
+
+def _read(request: Request, body: Json, memory: Memory) -> Given:
     target, editor = request.target, request.target.editor
-    body = request.body
     previous_id, repeats = editor.previous(body), editor.repeats(body, request.betas)
     # A thread, and a request that must repeat another, could be refused with other breakpoints than they had before.
     may_replace = target.rules.caching == "markers" and not (repeats or editor.opens_thread(body))
@@ -197,6 +225,7 @@ def read(request: Request, memory: Memory) -> Given:
         route_key=combine(SAME_ROUTE, target.endpoint, head_digest, *identifying),
         history_key=combine(HISTORY, target.tenant, xxh3(messages)),
         previous_history_key=combine(HISTORY, target.tenant, xxh3(messages[: draft.reply.start - draft.head_rows])),
+        has_lost_breakpoints=body is not request.body,
     )
 
 

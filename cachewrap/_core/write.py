@@ -34,6 +34,11 @@ class Outgoing:
         self.has_additions = True
         return True
 
+    def set_header(self, name: str, value: str, what: str) -> None:
+        self.headers[name] = value
+        self.changes.append(what)
+        self.has_additions = True
+
     def set_key(self, name: str, value: int) -> None:
         if not self.body.get(name):  # the caller's own stays
             self.change(self.body | {name: f"cw-{value:016x}"}, f"set {name}")
@@ -50,7 +55,9 @@ def write(planned: Planned, plan: Plan, asks_usage: bool = False) -> Outgoing:
         changes=planned.arranged.layout.moves + marks,
         has_additions=bool(plan.breakpoints),
     )
-    if planned.given.draft.given is not planned.given.request.body:
+    if appended := planned.given.appended:
+        outgoing.changes.insert(0, f"sent the changes of tools or effort as messages, {appended:,} in all")
+    if planned.given.has_lost_breakpoints:
         outgoing.changes.insert(0, "removed the request's own breakpoints")
     if planned.adds_breakpoints:
         _write_lifetime(planned, plan, outgoing)
@@ -126,12 +133,15 @@ def _write_lifetime(planned: Planned, plan: Plan, outgoing: Outgoing) -> None:
 
 def _write_extras(planned: Planned, outgoing: Outgoing, asks_usage: bool) -> None:
     editor, rules = planned.target.editor, planned.target.rules
+    if planned.given.appended is not None and (betas := list(filter(None, [rules.tool_beta, rules.effort_beta]))):
+        words = f"added the betas {', '.join(betas)}"
+        if not outgoing.change(editor.with_betas(outgoing.body, betas), words):
+            outgoing.set_header(editor.beta_header, ",".join(betas), words)
     if rules.affinity_field:
         outgoing.set_key(rules.affinity_field, planned.past.routing_key)
     if rules.affinity_header:
-        outgoing.headers[rules.affinity_header] = f"cw-{planned.past.routing_key:016x}"
-        outgoing.changes.append(f"set the header {rules.affinity_header}")
-        outgoing.has_additions = True
+        key = f"cw-{planned.past.routing_key:016x}"
+        outgoing.set_header(rules.affinity_header, key, f"set the header {rules.affinity_header}")
     if asks_usage and rules.stream_usage:
         outgoing.hides_usage = outgoing.change(editor.with_stream_usage(outgoing.body), "asked for the stream's usage")
     if planned.target.diagnostics and rules.diagnostics:

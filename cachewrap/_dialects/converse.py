@@ -6,20 +6,23 @@ from typing import Any
 from cachewrap._base.data import Json, dig, only
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.editor import FIRST_MESSAGE, TOOLS, Content, Editor, Repeats
+from cachewrap._core.editor import FIRST_MESSAGE, TOOLS, Change, Content, Editor, Repeats
 from cachewrap._dialects.messages import (
     MESSAGES,
     MessagesEditor,
+    compacts,
     has_late_system,
     repeats,
     smallest_output,
     thinking_is_off,
+    with_betas,
 )
 from cachewrap._dialects.openai import CHAT
 from cachewrap._dialects.reader import Dialect, Reader
 
 _METRICS = "amazon-bedrock-invocationMetrics"
 _MODEL_FIELDS = "additionalModelRequestFields"
+_CHANGES = ("toolAddition", "toolRemoval")
 _TOOL_KINDS = ("toolSpec", "toolUse", "toolResult")
 
 
@@ -42,7 +45,7 @@ class ConverseEditor(Editor):
 
     def with_section(self, body: Json, section: int, value: Content) -> Json:
         if section == TOOLS:
-            return body | {"toolConfig": body["toolConfig"] | {"tools": value}}
+            return body | {"toolConfig": body.get("toolConfig", {}) | {"tools": value}}
         return super().with_section(body, section, value)
 
     def tool_name(self, tool: Json) -> str:
@@ -66,6 +69,23 @@ class ConverseEditor(Editor):
 
     def repeats(self, body: Json, betas: str) -> Repeats:
         return repeats(body.get(_MODEL_FIELDS), betas)
+
+    def takes_changes(self, body: Json) -> bool:
+        return "promptVariables" not in body and not compacts(body.get(_MODEL_FIELDS, {}))
+
+    def change(self, change: Change, rules: Rules) -> Json:
+        removals = [{"toolRemoval": {"tool": {"name": name}}} for name in change.removed]
+        additions = [{"toolAddition": {"tool": {"name": name}}} for name in change.added]
+        return {"role": "system", "content": removals + additions}
+
+    def is_change(self, row: Json) -> bool:
+        return row.get("role") == "system" and any(self.kind(part) in _CHANGES for part in row["content"])
+
+    def is_function(self, tool: Json) -> bool:
+        return "toolSpec" in tool
+
+    def with_betas(self, body: Json, betas: list[str]) -> Json:
+        return body | {_MODEL_FIELDS: with_betas(body.get(_MODEL_FIELDS, {}), betas)}
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         if row >= FIRST_MESSAGE and not rules.marks_messages:

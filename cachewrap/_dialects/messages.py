@@ -9,10 +9,11 @@ from typing import Any
 from cachewrap._base.data import Json, dig, fields
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.editor import Editor, Repeats
+from cachewrap._core.editor import Change, Editor, Repeats
 from cachewrap._dialects.reader import Dialect, Reader
 
-_MARKABLE = {"text", "image", "document", "search_result", "container_upload", "tool_addition", "tool_removal"}
+_CHANGES = ("tool_addition", "tool_removal")
+_MARKABLE = {"text", "image", "document", "search_result", "container_upload", *_CHANGES}
 _THINKING = ("thinking", "redacted_thinking")
 _FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 _FALLBACK_BETA = re.compile("fallback-credit|server-side-fallback")
@@ -56,6 +57,20 @@ def holds_thinking_block(message: Json) -> bool:
     return False
 
 
+def compacts(settings: Json) -> bool:
+    """Whether the provider may put a summary in the place of earlier messages."""
+    return bool(settings.get("compaction")) or "compact" in str(settings.get("context_management"))
+
+
+def with_betas(settings: Json, betas: list[str]) -> Json:
+    """Bedrock takes them in the body."""
+    return settings | {"anthropic_beta": list(dict.fromkeys([*settings.get("anthropic_beta", ()), *betas]))}
+
+
+def _reference(name: str) -> Json:
+    return {"type": "tool_reference", "name": name}
+
+
 def _is_called_by_code(part: Any) -> bool:
     return dig(part, "caller", "type") not in (None, "direct")
 
@@ -66,6 +81,7 @@ class MessagesEditor(Editor):
     media_kinds = frozenset({"image"})
     nested_fields = ("content", "source", "tool", "definition")
     beta_header = "anthropic-beta"
+    effort_field = "output_config"
     late_tool = "a tool_addition block in a later system message"
     prefix_fields = frozenset({
         *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),
@@ -94,6 +110,34 @@ class MessagesEditor(Editor):
 
     def opens_thread(self, body: Json) -> bool:
         return bool(body.get("thread"))
+
+    def takes_changes(self, body: Json) -> bool:
+        return not (self.opens_thread(body) or compacts(body))
+
+    def change(self, change: Change, rules: Rules) -> Json:
+        parts = [{"type": "tool_removal", "tool": _reference(name)} for name in change.removed]
+        for name, tool in change.added.items():
+            defined = {"type": "tool_definition", "definition": tool}
+            added = defined if rules.tool_changes == "definitions" else _reference(name)
+            parts.append({"type": "tool_addition", "tool": added})
+        return self.with_effort({"role": "system", "content": parts}, change.effort)
+
+    def is_change(self, row: Json) -> bool:
+        if row.get("role") != "system":
+            return False
+        parts = self.parts(row)
+        return self.effort_field in row or (type(parts) is list and any(self.kind(part) in _CHANGES for part in parts))
+
+    def is_function(self, tool: Json) -> bool:
+        return "input_schema" in tool
+
+    def takes_effort(self, body: Json, last: Json) -> bool:
+        """After tool results alone, Claude puts a new effort off until the user next writes."""
+        has_input = last["role"] == "user" and any(dig(part, "type") != "tool_result" for part in self.parts(last))
+        return has_input and dig(body, "thinking", "type") in (None, "adaptive")
+
+    def with_betas(self, body: Json, betas: list[str]) -> Json:
+        return with_betas(body, betas) if str(body.get("anthropic_version")).startswith("bedrock") else body
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         if rows[row]["role"] == "tools":

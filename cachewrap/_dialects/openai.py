@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from cachewrap._base.data import Json, dig, fields, only, without
 from cachewrap._base.rules import Rules
 from cachewrap._base.usage import Usage
-from cachewrap._core.editor import FIRST_MESSAGE, SYSTEM, Content, Editor
-from cachewrap._dialects.messages import MESSAGES, cache_control, holds_thinking_block, smallest_output
+from cachewrap._core.editor import FIRST_MESSAGE, SYSTEM, Change, Content, Editor
+from cachewrap._dialects.messages import MESSAGES, cache_control, compacts, holds_thinking_block, smallest_output
 from cachewrap._dialects.reader import Dialect, Reader
 
 SMALLEST_OUTPUT = 16
@@ -198,6 +198,7 @@ class ResponsesEditor(_OpenAIEditor):
     media_kinds = frozenset({"input_image", "input_file"})
     nested_fields = ("content", "output")
     string_system = True
+    effort_field = "reasoning"
     late_tool = "an additional_tools item in the input"
     prefix_fields = _PREFIX_FIELDS | {"instructions", "input", "prompt", "text", "previous_response_id", "truncation"}
 
@@ -217,7 +218,7 @@ class ResponsesEditor(_OpenAIEditor):
     def role(self, row: Json) -> str:
         if "role" in row:
             return super().role(row)
-        return "user" if str(row.get("type")).endswith(("_output", "_response")) else "assistant"
+        return "user" if str(row.get("type")).endswith(("_output", "_response", "_update")) else "assistant"
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
         return (
@@ -245,6 +246,27 @@ class ResponsesEditor(_OpenAIEditor):
     def may_be_continued(self, body: Json) -> bool:
         return body.get("store") is not False
 
+    def takes_changes(self, body: Json) -> bool:
+        """Pro mode and truncation refuse an update, and a stored prompt has tools of its own."""
+        is_refused = dig(body, "reasoning", "mode") == "pro" or body.get("truncation") == "auto"
+        return not (is_refused or compacts(body) or body.get("prompt"))
+
+    def change(self, change: Change, rules: Rules) -> Json:
+        if rules.tool_changes == "additions":
+            return {"type": "additional_tools", "role": "developer", "tools": list(change.added.values())}
+        tools: Json = {}
+        if change.added:
+            tools["add"] = [{"definition": tool} for tool in change.added.values()]
+        if change.removed:
+            tools["remove"] = [only(tool, ("type", "name")) for tool in change.removed.values()]
+        return self.with_effort({"type": "configuration_update"} | ({"tools": tools} if tools else {}), change.effort)
+
+    def is_change(self, row: Json) -> bool:
+        return row.get("type") in ("configuration_update", "additional_tools")
+
+    def is_function(self, tool: Json) -> bool:
+        return tool.get("type") in ("function", "custom")
+
     def may_leave_system(self, body: Json) -> bool:
         return body.get("store") is False  # input items are stored and carried forward; `instructions` are not
 
@@ -262,8 +284,7 @@ class ResponsesEditor(_OpenAIEditor):
         return prefix | {"max_output_tokens": SMALLEST_OUTPUT, "store": False}
 
     def warms_cheaply(self, body: Json) -> bool:
-        hosted_tools = any(tool.get("type") not in ("function", "custom") for tool in body.get("tools") or ())
-        return self.previous(body) is None and not hosted_tools
+        return self.previous(body) is None and all(map(self.is_function, body.get("tools") or ()))
 
     def with_diagnostics(self, body: Json, previous_id: str | None) -> Json:
         return _with_options(body, {"comparison_response_id": previous_id}) if previous_id else body

@@ -28,7 +28,15 @@ from cachewrap._base.guard import Guard
 from cachewrap._base.stats import UNREPORTED
 from cachewrap._call import steps
 from cachewrap._call.outcome import COUNTING, Outcome
-from cachewrap._call.sdk_request import OWN_TIMEOUT, Headers, SdkRequest, lowered, shared_headers, status_of
+from cachewrap._call.sdk_request import (
+    OWN_TIMEOUT,
+    Headers,
+    SdkRequest,
+    added_headers,
+    lowered,
+    shared_headers,
+    status_of,
+)
 from cachewrap._dialects.choice import Api, api_at
 from cachewrap._dialects.gemini import GENERATE
 from cachewrap._sdks import openai
@@ -240,12 +248,12 @@ class Post(SdkRequest):
     async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         arguments = self.arguments
         if self.body and (headers or body != self.body):
-            arguments = self._arguments_for(self.whole_url, body, {**headers, **self.headers})
+            arguments = self._arguments_for(self.whole_url, body, self.headers | added_headers(headers, self.headers))
         return await self.driver.result(self.original(self.whole_url, **arguments, logging_obj=self.logging))
 
     async def send_own(self, body: Json, headers: Headers) -> Any:
         url = self._unstreamed_url()
-        arguments = self._arguments_for(url, body, {**headers, **shared_headers(self.headers)})
+        arguments = self._arguments_for(url, body, shared_headers(self.headers) | added_headers(headers, self.headers))
         response = await self.driver.result(self.original(url, **arguments | {"stream": False, "timeout": OWN_TIMEOUT}))
         return orjson.loads(response.content)
 

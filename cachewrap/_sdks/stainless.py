@@ -10,7 +10,7 @@ from cachewrap._base.data import Json, snapshot, without
 from cachewrap._base.drivers import Driver
 from cachewrap._call.options import Options
 from cachewrap._call.outcome import COUNTING, Outcome
-from cachewrap._call.sdk_request import OWN_TIMEOUT, Headers, SdkRequest, lowered, shared_headers
+from cachewrap._call.sdk_request import OWN_TIMEOUT, Headers, SdkRequest, added_headers, lowered, shared_headers
 from cachewrap._sdks import is_async
 from cachewrap._sdks.adapter import ATTRIBUTE, PLACEHOLDER, Adapter, Method, Patch, address
 from cachewrap._sdks.responses import follow_result
@@ -106,7 +106,7 @@ class Stainless(SdkRequest):
             options.json_data = body
             options.extra_json = None
         if headers:
-            options.headers = {**without(dict(headers), *self.headers), **(options.headers or {})}
+            options.headers = {**(options.headers or {}), **added_headers(headers, self.headers)}
         return options
 
     def _make_own(self, options: Any) -> None:

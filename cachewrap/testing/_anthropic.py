@@ -106,11 +106,18 @@ def _read(call: Call, body: Json, earlier: Turn | None = None) -> Prompt:
     if earlier:  # Markers on the thread's tools and system prompt live on; those on its messages do not.
         history = earlier.prompt.blocks + earlier.reply
         blocks = [replace(block, marks=()) if block.section == "messages" else block for block in history]
+    declared = (
+        earlier.prompt.declared.copy() if earlier else {tool.get("name"): tool for tool in body.get("tools") or []}
+    )
     for message in body["messages"]:
-        blocks += _blocks(message["role"], message.get("content"))
+        if effort := dig(message, "output_config", "effort"):
+            blocks.append(claude.effort_change(call, body, effort))
+        for part in parts_of(message.get("content")):
+            is_change = part["type"] in ("tool_addition", "tool_removal")
+            blocks += [_tool_change(call, body, declared, part)] if is_change else _blocks(message["role"], [part])
     _check_programmatic(body)
     claude.mark_last(blocks, body.get("cache_control"))
-    prompt = claude.assemble(call, blocks, body)
+    prompt = replace(claude.assemble(call, blocks, body), declared=declared)
     blocks.sort(key=lambda block: block.role != "tools")  # Web tools go after the others, into the system section.
     return prompt
 
@@ -125,6 +132,14 @@ def _tools(body: Json) -> Iterator[Block]:
             raise Refusal("A tool cannot have both defer_loading=true and cache_control set.")
 
 
+def _tool_change(call: Call, body: Json, declared: dict[str, Json], part: Json) -> Block:
+    outer, inner = part.get("cache_control"), dig(part, "tool", "definition", "cache_control")
+    if outer and inner:
+        raise Refusal("cache_control cannot be set on both a tool_addition block and its definition.")
+    block = claude.tool_change(call, body, declared, part["tool"], is_added=part["type"] == "tool_addition")
+    return claude.mark(block, outer or inner)
+
+
 def _blocks(role: str, content: object) -> list[Block]:
     return [claude.mark(_block(role, part), part.get("cache_control")) for part in parts_of(content)]
 
@@ -137,10 +152,6 @@ def _block(role: str, part: Json) -> Block:
             return json_block(role, "call", part, "caller")
         case "tool_result":
             return result_block(role, part, _blocks(role, part.get("content")))
-        case "tool_addition" if definition := part["tool"].get("definition"):
-            if part.get("cache_control") and definition.get("cache_control"):
-                raise Refusal("cache_control cannot be set on both a tool_addition block and its definition.")
-            return claude.mark(json_block(role, "other", definition), definition.get("cache_control"))
         case "fallback" | "mcp_tool_listing" if part.get("cache_control"):
             raise Refusal("cache_control: Extra inputs are not permitted")
     return read_block(role, part)

@@ -88,20 +88,24 @@ def _respond(call: Call) -> tuple[Json, Iterator[Json]]:
 def _read(call: Call, body: Json) -> Prompt:
     if not body.get("messages"):
         raise Refusal("A conversation must start with a user message.")
-    blocks = _blocks(call.model, "tools", dig(body, "toolConfig", "tools"))
-    blocks += _blocks(call.model, "instructions", body.get("system"))
+    blocks = _blocks(call, body, "tools", dig(body, "toolConfig", "tools"))
+    blocks += _blocks(call, body, "instructions", body.get("system"))
     for message in body["messages"]:
-        blocks += _blocks(call.model, message["role"], message["content"])
+        blocks += _blocks(call, body, message["role"], message["content"])
     prompt = claude.assemble(call, blocks, body.get("additionalModelRequestFields", {}))
     prompt.settings["messages"] += [body.get("outputConfig"), dig(body, "toolConfig", "toolChoice") or {"auto": {}}]
     return prompt
 
 
-def _blocks(model: Model, role: str, items: list[Json] | None) -> list[Block]:
+def _blocks(call: Call, body: Json, role: str, items: list[Json] | None) -> list[Block]:
     """Read one list of items, turning each cache point into a breakpoint on the block before it."""
-    blocks = []
+    model, blocks = call.model, []
     for item in items or []:
-        if content := canonical(item, "cachePoint"):  # Nova's own body has both in one item.
+        if change := item.get("toolAddition") or item.get("toolRemoval"):
+            specs = filter(None, (tool.get("toolSpec") for tool in dig(body, "toolConfig", "tools") or []))
+            declared, fields = {spec["name"]: spec for spec in specs}, body.get("additionalModelRequestFields", {})
+            blocks.append(claude.tool_change(call, fields, declared, change["tool"], is_added="toolAddition" in item))
+        elif content := canonical(item, "cachePoint"):  # Nova's own body has both in one item.
             blocks.append(_block(role, content))
         if (point := item.get("cachePoint")) is None:
             continue

@@ -4,19 +4,22 @@ import re
 from itertools import groupby, pairwise
 
 from cachewrap.testing._call import Call, Part, Plan
-from cachewrap.testing._prompt import Block, Prefix, Prompt, bound_prefixes, dig
+from cachewrap.testing._prompt import Block, Prefix, Prompt, bound_prefixes, dig, json_block
 from cachewrap.testing._wire import Json, Refusal
 
 MAX_MARKERS = 4
 LOOKBACK = 20
 NOVA_CACHE_LIMIT = 20_000
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+INLINE_BETA = "inline-tools-2026-09-15"
+TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
 
 
 def assemble(call: Call, blocks: list[Block], fields: Json) -> Prompt:
     """Check the blocks, and add the settings that are part of the prompt. Stating a default changes nothing."""
     check_markers(call, blocks)
-    roles = [role for role, _ in groupby(block.role for block in blocks)]
+    roles = [role for role, _ in groupby(block.role for block in blocks if block.role != "effort")]
     for before, after in pairwise(["", *roles]):
         if after == "system" and not call.model.takes_system_messages:
             raise Refusal("messages: role 'system' is not supported on this model")
@@ -43,6 +46,37 @@ def answer(call: Call, prompt: Prompt, fields: Json, cap: int | None) -> tuple[l
     thinks = _thinks(call, prompt, fields)
     call.prefill(prompt, plan(call, prompt))
     return call.generate(cap, signature if thinks else ""), dropped
+
+
+def has_beta(call: Call, fields: Json, beta: str) -> bool:
+    """Bedrock's own APIs take betas only in the body."""
+    return beta in (fields.get("anthropic_beta") or () if call.on_bedrock else call.betas)
+
+
+# Changes in mid-conversation
+
+
+def tool_change(call: Call, fields: Json, declared: dict[str, Json], tool: Json, is_added: bool) -> Block:
+    """Read a tool's addition or removal. An addition is billed for the whole definition, even if it only names it."""
+    is_inline = has_beta(call, fields, INLINE_BETA) and "model" not in call.path  # The clouds put it in the path.
+    definition = tool.get("definition")
+    if not is_inline and (definition or not has_beta(call, fields, TOOL_CHANGES_BETA)):
+        raise Refusal("messages.content: this kind of tool change needs a beta that the request does not have")
+    name = (definition or tool).get("name", "")
+    if definition:
+        declared[name] = definition
+    elif name not in declared and not str(tool.get("type")).startswith("mcp_"):
+        raise Refusal(f"Tool reference '{name}' is not defined at this position", code="tool_reference_unresolved")
+    return json_block("system", "other", declared.get(name, tool) if is_added else tool, "defer_loading")
+
+
+def effort_change(call: Call, fields: Json, effort: str) -> Block:
+    """It has no tokens and may stand anywhere, but is part of the prefix."""
+    if not (call.model.takes_effort_messages and has_beta(call, fields, EFFORT_BETA)):
+        raise Refusal("messages.output_config: Extra inputs are not permitted")
+    if dig(fields, "thinking", "type") in ("disabled", "between_tools"):
+        raise Refusal("messages.output_config: effort cannot change while thinking is off")
+    return Block("effort", "other", detail=effort)
 
 
 # Breakpoints
@@ -109,7 +143,7 @@ def _thinks(call: Call, prompt: Prompt, fields: Json) -> bool:
     """Check the request's thinking settings, and say whether the reply opens with a thought."""
     mode = dig(fields, "thinking", "type")
     binding = dig(fields, "thinking", "block_binding")
-    if binding and BINDING_BETA not in call.betas + str(fields.get("anthropic_beta")):
+    if binding and not has_beta(call, fields, BINDING_BETA):
         raise Refusal("thinking.block_binding: Extra inputs are not permitted")
     if mode not in ("disabled", "between_tools"):
         return bool(mode) or call.model.thinks_by_default

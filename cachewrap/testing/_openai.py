@@ -317,9 +317,16 @@ def _input_blocks(call: Call, items: list[Json]) -> list[Block]:
                 blocks += _message(call, "tool", item, "output")
             case "reasoning":
                 blocks.append(Block("assistant", "thinking", detail=item.get("id", "")))
+            case "configuration_update" if not _takes_updates(call):
+                raise Refusal("configuration_update is not supported with this model or these settings.")
             case _:
                 blocks.append(_item(call, "assistant", item))
     return blocks
+
+
+def _takes_updates(call: Call) -> bool:
+    is_refused = dig(call.body, "reasoning", "mode") == "pro" or call.body.get("truncation") == "auto"
+    return call.model.takes_effort_messages and not is_refused
 
 
 def _settle_reasoning(prompt: Prompt) -> tuple[str, list[str]]:

@@ -5,7 +5,7 @@ import math
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import read_text
 from typing import Any, NamedTuple
 
@@ -35,6 +35,8 @@ class Model:
     caches_on_bedrock: bool = False
     takes_ttl_on_bedrock: bool = False
     takes_system_messages: bool = False
+    takes_effort_messages: bool = False
+    """A message can change the effort: Claude's system message, or GPT's `configuration_update`."""
     thinks_by_default: bool = False
     thinking_off: str = "disabled"
     """This `thinking.type` turns Claude's thinking off. It is empty if the model always thinks."""
@@ -101,6 +103,8 @@ class Prompt:
     blocks: list[Block]
     settings: Json
     """Each request setting is under the first section that a change in it invalidates."""
+    declared: dict[str, Json] = field(default_factory=dict)
+    """These are the tools that a later message of its thread may name."""
 
     @property
     def tokens(self) -> int:

@@ -27,6 +27,10 @@ POINT = {"cachePoint": {"type": "default"}}
 TOOL = {"name": "look", "input_schema": {"type": "object"}}
 LONG = "s" * 4 * 5120
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+INLINE_BETA = "inline-tools-2026-09-15"
+TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
+LOW_EFFORT = {"role": "system", "content": [], "output_config": {"effort": "low"}}
 
 
 def text(tokens, letter="s", **fields):
@@ -435,13 +439,56 @@ def test_block_binding_needs_its_beta_and_thinking(fake):
 
 
 def test_a_breakpoint_in_an_added_tool_counts(fake):
-    client, model = fake.client("anthropic"), "claude-opus-5-6"
+    client, model = fake.client("anthropic", default_headers={"anthropic-beta": INLINE_BETA}), "claude-opus-5-6"
     addition = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": TOOL | MARK}}
     ask(client, HI, {"role": "system", "content": [addition]}, model=model, system=LONG)
     assert counts(fake)[1] == fake.requests[-1].input_tokens
     for block, system, message in [(addition | MARK, SYSTEM, "both"), (addition, SYSTEM * 4, "maximum of 4")]:
         with pytest.raises(anthropic.BadRequestError, match=message):
             ask(client, HI, {"role": "system", "content": [block]}, model=model, system=system)
+
+
+def changing(kind, tool):
+    return {"role": "system", "content": [{"type": kind, "tool": tool}]}
+
+
+def test_a_later_tool_is_billed_where_it_is_added_and_a_removed_one_stays_billed(fake):
+    client = fake.client("anthropic", default_headers={"anthropic-beta": INLINE_BETA})
+    late = TOOL | {"name": "late", "description": LONG}
+    deferred, named = late | {"defer_loading": True}, {"type": "tool_reference", "name": "late"}
+    for tools, messages in [
+        ([TOOL], []),
+        ([TOOL, deferred], []),
+        ([TOOL, late], []),
+        ([TOOL, deferred], [changing("tool_addition", named)]),
+        ([TOOL], [changing("tool_addition", {"type": "tool_definition", "definition": late})]),
+        ([TOOL, late], [changing("tool_removal", named)]),
+    ]:
+        ask(client, HI, *messages, model="claude-opus-5", tools=tools)
+    without, unseen, declared, by_name, by_value, removed = (each.input_tokens for each in fake.requests)
+    assert without == unseen < declared == by_name == by_value < removed
+
+
+@pytest.mark.parametrize(
+    ("beta", "model", "message", "refusal"),
+    [
+        ("", "claude-opus-5", changing("tool_removal", {"name": TOOL["name"]}), "needs a beta"),
+        (TOOL_CHANGES_BETA, "claude-opus-5", changing("tool_addition", {"definition": TOOL}), "needs a beta"),
+        (INLINE_BETA, "claude-opus-5", changing("tool_removal", {"name": "unknown"}), "not defined"),
+        ("", "claude-opus-5", LOW_EFFORT, "not permitted"),
+        (EFFORT_BETA, "claude-opus-4-8", LOW_EFFORT, "not permitted"),
+    ],
+)
+def test_a_change_in_a_message_needs_its_beta_its_model_and_its_tool(fake, beta, model, message, refusal):
+    with pytest.raises(anthropic.BadRequestError, match=refusal):
+        ask(fake.client("anthropic"), HI, message, model=model, tools=[TOOL], extra_headers={"anthropic-beta": beta})
+
+
+@pytest.mark.parametrize("settings", [{"model": "gpt-5.6"}, {"model": "gpt-6.1-sol", "truncation": "auto"}])
+def test_a_configuration_update_needs_gpt_6_and_a_whole_history(fake, settings):
+    update = {"type": "configuration_update", "reasoning": {"effort": "low"}}
+    with pytest.raises(openai.BadRequestError, match="configuration_update"):
+        fake.client("openai").responses.create(input=[HI, update], **settings)
 
 
 def test_ids_without_a_version_behave_as_their_generation(fake):
