@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 from copy import copy, deepcopy
+from itertools import pairwise
 
 import anthropic
 import pytest
@@ -122,7 +123,7 @@ class Agent:
 def assert_each_reads_the_last(requests):
     """GPT does not write a message of ours until the turn after it."""
     assert {request.status for request in requests} == {200}
-    for earlier, later in zip(requests, requests[1:], strict=False):
+    for earlier, later in pairwise(requests):
         assert later.read_tokens >= earlier.read_tokens + earlier.write_tokens > 4000
 
 
@@ -439,7 +440,9 @@ def test_a_refused_message_is_taken_out_and_then_the_reasoning_behind_it(fake):
     agent = Agent(fake, CLAUDE)
     for effort in ("high", "low"):
         agent.step("ab", effort, calls_tool=False)
-    fake.fail(400, "No such message", times=None, when=lambda body: any("output_config" in row for row in body["messages"]))
+    fake.fail(
+        400, "No such message", times=None, when=lambda body: any("output_config" in row for row in body["messages"])
+    )
     with pytest.warns(cachewrap.CacheWarning) as caught:
         agent.step("ab", "low")
     assert [request.status for request in fake.requests] == [200, 200, 400, 400, 200]
