@@ -1,7 +1,8 @@
 """Prices common ways to build a prompt on the fake provider: `python benchmarks/bills.py [--seed N]`.
 
-Each workload goes through the real anthropic SDK twice: with the fixed breakpoints that frameworks place, and wrapped
-with the default options. A figure is the input bill as a share of the same tokens uncached. All of it is simulated.
+Each workload goes through the real anthropic SDK three times: wrapped with the default options, wrapped with the word
+that no reasoning is sent back, and with the fixed breakpoints that frameworks place. A figure is the input bill as a
+share of the same tokens uncached. All of it is simulated.
 """
 
 import argparse
@@ -18,7 +19,13 @@ from _rig import heading, row
 import cachewrap
 from cachewrap.testing import FakeProvider
 
-MODEL = "claude-opus-5"
+MODEL = "claude-sonnet-5-5"
+COLUMNS = {
+    "`wrap(client)`": {},
+    "With `replays_thinking=False`": {"replays_thinking": False},
+    "Fixed breakpoints": None,
+}
+"""The options to wrap the client with, or None to leave it bare."""
 Request = tuple[float, str, list[str]]
 """The seconds since the one before, the system prompt, and the turns."""
 Workload = Callable[[random.Random], Iterator[Request]]
@@ -93,17 +100,17 @@ def request(system: str, history: list[str], fixed: bool) -> dict:
     )
 
 
-def bill(workload: Workload, seed: int, fixed: bool) -> float:
+def bill(workload: Workload, seed: int, options: dict | None) -> float:
     skipped = 0.0
     time.time = lambda: time.time_ns() / 1e9 + skipped
     with FakeProvider() as fake:
         client = fake.client("anthropic")
-        if not fixed:
-            cachewrap.wrap(client, store=cachewrap.MemoryStore())
+        if options is not None:
+            cachewrap.wrap(client, store=cachewrap.MemoryStore(), **options)
         for pause, system, history in workload(random.Random(seed)):
             skipped += pause
             fake.advance(pause)
-            client.messages.create(**request(system, history, fixed))
+            client.messages.create(**request(system, history, fixed=options is None))
         return sum(one.bill for one in fake.requests) / sum(one.input_tokens for one in fake.requests)
 
 
@@ -112,10 +119,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     seed = parser.parse_args().seed
     warnings.simplefilter("error", cachewrap.CacheWarning)
-    heading(f"Simulated input bill on {MODEL}, as a share of uncached", "Workload", "Fixed breakpoints", "cachewrap")
+    warnings.filterwarnings("ignore", ".*(replays_thinking|keep losing the cache)")  # advice, and no fault of ours
+    heading(f"Simulated input bill on {MODEL}, as a share of uncached", "Workload", *COLUMNS)
     bills = []
     for workload in (agent, clock, judge, documents, scratchpad, slow_chat, summaries):
-        bills.append([bill(workload, seed, fixed) for fixed in (True, False)])
+        bills.append([bill(workload, seed, options) for options in COLUMNS.values()])
         row(workload.__doc__, *(f"{share:.2f}" for share in bills[-1]))
     row("Geometric mean", *(f"{geometric_mean(column):.2f}" for column in zip(*bills, strict=True)))
 
