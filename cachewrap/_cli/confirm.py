@@ -7,6 +7,7 @@ still among the call's `changes`, as well as that the provider's counters show i
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from cachewrap._base.data import Json
 from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.steps import step
 from cachewrap._cli.console import Stop, printable
@@ -61,6 +62,8 @@ def _checks(trial: Trial) -> list[tuple[str, Callable[[Trial, str], None], bool]
         ("a text that was cut is read up to the cut, and counts the same", _cut, marks),
         ("a 1h lifetime is accepted", _hour, marks and "1h" in rules.lifetimes),
         ("a thread continues with block markers", _thread, marks and trial.sdk.api == "messages"),
+        ("a change of tools in a message keeps the cache", _tool_change, rules.tool_changes != "none"),
+        ("a change of effort in a message keeps the cache", _effort_change, rules.effort_changes != "none"),
     ]
 
 
@@ -153,3 +156,31 @@ def _thread(trial: Trial, system: str) -> None:
         second = stats(create(**request, thread=thread))
     _expect_change(second, "marked")
     _expect_hit(second)
+
+
+def _tool_change(trial: Trial, text: str) -> None:
+    later = {"additions": ["track", "weigh", "refund"], "removals": ["track"]}
+    names = later.get(trial.rules.tool_changes, ["track", "refund"])
+    _expect_appended(trial, text, _tools(trial, ["track", "weigh"]), _tools(trial, names))
+
+
+def _effort_change(trial: Trial, text: str) -> None:
+    tools, field = _tools(trial, ["track"]), "reasoning" if trial.sdk.api == "responses" else "output_config"
+    _expect_appended(trial, text, tools | {field: {"effort": "medium"}}, tools | {field: {"effort": "low"}})
+
+
+def _expect_appended(trial: Trial, text: str, before: Json, after: Json) -> None:
+    """The text is a user's turn, since a system prompt may outlast a change that loses the messages."""
+    with step(append_only=True), reaching(trial.sdk):
+        trial.sdk.send(trial.client, trial.request("Be brief.", text) | before)
+        second = stats(trial.sdk.send(trial.client, trial.request("Be brief.", text, "Noted.", question(1)) | after))
+    _expect_change(second, "as messages")
+    _expect_hit(second)
+
+
+def _tools(trial: Trial, names: list[str]) -> Json:
+    schema = {"type": "object", "properties": {}}
+    if trial.sdk.api == "converse":
+        return {"toolConfig": {"tools": [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}} for name in names]}}
+    shape = {"type": "function", "parameters": schema} if trial.sdk.api == "responses" else {"input_schema": schema}
+    return {"tools": [{"name": name} | shape for name in names]}

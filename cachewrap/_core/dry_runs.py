@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cachewrap._base.data import Json, combine, digest
 from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
+from cachewrap._core import append_only
 from cachewrap._core.changes import miss
 from cachewrap._core.feedback import expected_usage
 from cachewrap._core.misses import NOTICEABLE
@@ -17,6 +18,7 @@ from cachewrap._core.pipeline import Fallback, Planned, Request
 
 NO_REPLAY: Json = {"replays_thinking": False}
 REPLACE: Json = {"breakpoints": "replace"}
+APPEND: Json = {"append_only": True}
 
 
 class DryRun(NamedTuple):
@@ -54,6 +56,9 @@ def worth_trying(planned: Planned, has_sent_reasoning: bool) -> list[Json]:
         is_unmarkable = target.rules.implicit_marker and target.editor.with_markable_system(body) is not body
         if is_unmarkable or (planned.given.head.movable and not target.rules.late_system):
             found.append({"reorder": "anywhere"} | word)
+    has_settings = planned.prompt.tools_end or target.editor.effort(body)
+    if has_settings and not target.append_only and append_only.applies(planned.given.draft, target.rules):
+        found.append(APPEND)
     found = list(filter(None, found))
     together = {name: value for options in found for name, value in options.items()}
     return found if together in found or not together else [*found, together]
@@ -63,7 +68,7 @@ def estimate(dry_run: Planned, as_sent: Planned, actual: Usage) -> Usage:
     """The counters that a dry run should have given, in the measure of those that were reported."""
     total = actual.total or 0
     scale = total / (as_sent.prompt.end + as_sent.prompt.uncached_bytes)
-    would_be = expected_usage(dry_run, scale, total)
+    would_be = expected_usage(dry_run, scale, max(total, round(dry_run.prompt.end * scale)))  # it may keep old tools
     if would_be.written is None:  # a best-effort cache: only what the layout adds is ours to claim
         gained = (would_be.read or 0) - (expected_usage(as_sent, scale, total).read or 0)
         would_be.read = min(max((actual.read or 0) + gained, 0), total)

@@ -135,29 +135,38 @@ def test_live_calls_go_through_the_sdk_whose_key_is_set(run, live, monkeypatch):
     assert {request.api for request in live.requests} == {"gemini"}
 
 
-@pytest.mark.parametrize(("sdk", "passes"), [("anthropic", 7), ("openai", 5), ("gemini", 3), ("bedrock", 5)])
+@pytest.mark.parametrize(("sdk", "passes"), [("anthropic", 9), ("openai", 7), ("gemini", 3), ("bedrock", 5)])
 def test_confirm_passes_where_the_assumptions_hold_for_a_few_cents(run, sdk, passes):
     status, out, err = run("confirm --yes --sdk", sdk)
     assert (status, err) == (0, "")
-    assert (len(verdicts(out, "pass")), len(verdicts(out, "skip"))) == (passes, 7 - passes)
+    assert (len(verdicts(out, "pass")), len(verdicts(out, "skip"))) == (passes, 9 - passes)
     assert 0 < float(re.search(r"Spent \$([\d.]+)", out)[1]) < 0.1
+
+
+@pytest.mark.parametrize(("sdk", "model"), [("bedrock", "global.anthropic.claude-opus-5"), ("openai", "gpt-5.6")])
+def test_confirm_tries_only_the_changes_of_tools_that_a_host_takes(run, sdk, model):
+    status, out, _ = run("confirm --yes --sdk", sdk, "--model", model)
+    assert status == 0
+    assert "a change of tools in a message keeps the cache" in verdicts(out, "pass")
 
 
 def test_confirm_fails_every_check_on_a_provider_that_never_caches(run, live):
     live.garble({"input_tokens": 2000, "output_tokens": 1, "cache_read_input_tokens": 0}, times=None)
     status, out, _ = run("confirm --yes --sdk anthropic")
-    assert (status, len(verdicts(out, "FAIL"))) == (1, 7)
+    assert (status, len(verdicts(out, "FAIL"))) == (1, 9)
 
 
 @pytest.mark.parametrize(
     ("refused", "claim"),
     [
         (lambda body: body["max_tokens"] == 0, "a pre-warm"),
-        (lambda body: body["messages"][-1]["role"] == "system", "a system message"),
+        (lambda body: body["messages"][-1]["role"] == "system" and "tools" not in body, "a system message"),
         (lambda body: '"1h"' in json.dumps(body), "a 1h lifetime"),
         (lambda body: "previous_message_id" in body.get("thread", {}), "a thread"),
+        (lambda body: "tool_addition" in json.dumps(body), "a change of tools"),
+        (lambda body: "output_config" in body["messages"][-1], "a change of effort"),
     ],
-    ids=["prewarm", "late system", "1h", "thread"],
+    ids=["prewarm", "late system", "1h", "thread", "tools", "effort"],
 )
 def test_confirm_fails_what_is_refused_even_if_a_resend_succeeds(run, live, refused, claim, recwarn):
     live.fail(400, "Not supported", times=None, when=refused)

@@ -480,3 +480,42 @@ def test_no_definition_reaches_a_shared_store(fake, tmp_path):
     written = b"".join(path.read_bytes() for path in tmp_path.glob("store.db*"))
     assert written
     assert prose(150, "b")[:40].encode() not in written
+
+
+# Without the option
+
+OPTION = "append_only=True"
+UNBOUND = (
+    Api("messages", "anthropic", "claude-opus-5"),
+    Api("converse", "bedrock", "us.anthropic.claude-opus-5"),
+    Api("responses", "openai", "gpt-6.1-sol"),
+)
+
+
+def shrinking(fake, api, **options):
+    agent = Agent(fake, api, opening=f"Begin {options}.", scope=str(options), **options)
+    return [agent.step("abcdefgh"[: 8 - turn // 3]) for turn in range(12)]
+
+
+@on(*UNBOUND)
+def test_observe_mode_prices_the_option(fake, api):
+    observed = sum(shrinking(fake, api, append_only=False, mode="observe"))
+    saved = observed.cost - sum(shrinking(fake, api)).cost
+    assert observed.could_save_with[OPTION] == pytest.approx(saved, rel=0.05)
+
+
+@on(*UNBOUND)
+def test_a_miss_names_the_option_and_no_definition_is_kept_to_price_it(fake, api):
+    store = cachewrap.MemoryStore()
+    for call in shrinking(fake, api, append_only=False, store=store)[3::3]:
+        assert (call.miss.reason, call.miss.option) == ("tools_changed", OPTION)
+        assert call.could_save_with[OPTION] == pytest.approx(call.miss.cost, rel=0.1)
+    assert held(store)
+    assert prose(150, "a")[:40].encode() not in pickle.dumps(held(store))
+
+
+@pytest.mark.parametrize(("calls_tool", "option"), [(False, OPTION), (True, None)])
+def test_a_miss_for_effort_names_the_option_only_where_a_message_would_hold(fake, calls_tool, option):
+    agent = Agent(fake, UNBOUND[0], opening=prose(3000), append_only=False)
+    *_, last = (agent.step("ab", effort, calls_tool) for effort in ("high", "high", "low"))
+    assert (last.miss.reason, last.miss.option) == ("setting_changed", option)
