@@ -181,6 +181,8 @@ def _expect_appended(trial: Trial, text: str, before: Json, after: Json) -> None
 def _tools(trial: Trial, names: list[str]) -> Json:
     schema = {"type": "object", "properties": {}}
     if trial.sdk.api == "converse":
-        return {"toolConfig": {"tools": [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}} for name in names]}}
+        return {
+            "toolConfig": {"tools": [{"toolSpec": {"name": name, "inputSchema": {"json": schema}}} for name in names]}
+        }
     shape = {"type": "function", "parameters": schema} if trial.sdk.api == "responses" else {"input_schema": schema}
     return {"tools": [{"name": name} | shape for name in names]}
