@@ -35,6 +35,8 @@ _PROMISES = {
     "volatile": "volatile= is your word that the system lines which match mean the same further down the prompt.",
     "reorder": 'reorder="anywhere" is your word that system text may be sent as a message, or in the newest user turn.',
     "breakpoints": 'breakpoints="replace" takes your own breakpoints out of each request.',
+    "append_only": "append_only=True sends later changes of tools and effort inside the conversation, which must then "
+    "stay on a wrapped client.",
 }
 _ASSUMED = {
     "batch": "a batch file. Assumed: batch prices, and that each request reads all that an earlier one wrote.",

@@ -136,6 +136,7 @@ def _line(simulated: Simulated) -> Json:
         "read_tokens": usage.read,
         "write_tokens": usage.written,
         "cost": figures.cost,
+        "input_cost": figures.cost,
         "saved": figures.saved,
         "prompt": vars(prompt_map(planned, usage, broke_at)),
     }
