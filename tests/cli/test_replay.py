@@ -180,6 +180,24 @@ def test_breakpoints_that_only_ever_write_are_replaced(replay):
     assert replay(log, "--json")["wrap"] == "client = cachewrap.wrap(client, breakpoints='replace')"
 
 
+def test_tools_that_change_in_a_conversation_are_priced_as_append_only_really_sends_them(fake, wait, replay):
+    turns, log = [prose(1500, n) for n in range(15)], []
+    for n in range(8):
+        tools = [
+            {"name": f"tool_{k}", "description": prose(100, k), "input_schema": {"type": "object"}}
+            for k in range(n + 1)
+        ]
+        log.append(line(n * 10, prose(3000), turns[: 2 * n + 1], BINDING.model))
+        log[-1]["request"]["tools"] = tools
+    report = replay(log, "--json")
+    assert report["arms"]["best"]["options"] == {"append_only": True}
+    client = MESSAGES.client(fake, store=cachewrap.MemoryStore(), append_only=True)
+    for entry in log:
+        client.messages.create(**entry["request"])
+        wait(10)
+    assert in_tokens(report, "best") == pytest.approx(sum(request.bill for request in fake.requests), rel=0.03)
+
+
 def one_shots():
     return [line(n * 5, "Judge.", [f"{prose(3000)}\n{prose(300, n)}"], BINDING.model) for n in range(20)]
 

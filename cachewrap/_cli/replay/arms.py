@@ -52,9 +52,8 @@ def compare(calls: Calls, show_text: bool) -> Result:
     if simulation.is_batch:  # `cachewrap batch` takes no other option that could save more
         options = _cheapest(simulation, {} if candidates.has_sent_reasoning else NO_REPLAY, lifetimes=set())
     else:
-        options = _cheapest(
-            simulation, candidates.promises(show_text, LeftOut.STORED in left_out), candidates.lifetimes
-        )
+        promises = candidates.promises(show_text, has_stored_histories=LeftOut.STORED in left_out)
+        options = _cheapest(simulation, promises, candidates.lifetimes)
     best = default
     if options:  # they were chosen on the start of the log, and must pay on all of it
         trial, its_summary = _arm(simulation, options | {"show_text": show_text})
@@ -63,7 +62,8 @@ def compare(calls: Calls, show_text: bool) -> Result:
         else:
             options = {}
 
-    covered, saving = _covered(calls, as_sent, summary.report(0)["total"]), None
+    covered = _covered(calls, as_sent, summary.report(0)["total"])
+    saving = None
     if as_sent["cost"] and covered >= LEAST_COVERED:
         saving = {"cost": as_sent["cost"] - best["cost"], "share": 1 - best["cost"] / as_sent["cost"]}
     figures = {

@@ -199,7 +199,9 @@ class Calls:
         client = _client_at(entry.url, str(body.get("model") or ""), entry.account, entry.provider, self.hints)
         destination = client.destination(self._options)
 
-        now, latency, pricing = self._latest, 0.0, destination.pricing
+        pricing = destination.pricing
+        now = self._latest
+        latency = 0.0  # With no times, each call is taken to follow the last one's answer.
         if entry.source == "batch":
             pricing = pricing._replace(context=BATCH_PRICES)
         elif entry.time not in _UNTIMED:

@@ -303,7 +303,8 @@ def _traced(given: Any, model: str, provider: str) -> LogEntry:
     given = given if isinstance(given, dict) else {"messages": given}
     logged = _first(given, "messages", "input", "contents")
     is_cut |= isinstance(logged, str) and logged.startswith(("[", "{"))  # JSON that could not be parsed
-    tools, messages = _listed(given.get("tools")), []
+    tools = _listed(given.get("tools"))
+    messages = []
     for message in _listed(logged):
         if dig(message, "role") == "tool" and isinstance(message.get("content"), dict):  # LangChain's definitions
             tools.append(message["content"])

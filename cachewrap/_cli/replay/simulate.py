@@ -75,16 +75,18 @@ class Cache:
 
     def answer(self, call: LoggedCall, planned: Planned, tokens: int, size: int) -> Simulated:
         """Gives the counters that the provider would have, and lets the planner learn from them as from real ones."""
-        plan, departed, read = planned.plan, call.time, 0
+        plan = planned.plan
         expected = {one.position: one.lifetime for one in planned.match.cached.entries if one.position <= plan.read}
         readable = {position: self._readable(planned, position) for position in expected}
+        departed = call.time
+        read = 0
         for position, ready in readable.items():
-            if ready <= call.time + self._hold and position >= read + planned.planner.minimum:
+            if ready <= call.time + self._hold and position >= read + planned.planner.minimum:  # It is worth a hold.
                 departed = max(departed, ready)
             if ready <= departed:
                 read = position
-        again = {position: lifetime for position, lifetime in expected.items() if position > read}
-        as_served = planned._replace(plan=plan._replace(read=read, writes=again | plan.writes))
+        written_again = {position: lifetime for position, lifetime in expected.items() if position > read}
+        as_served = planned._replace(plan=plan._replace(read=read, writes=written_again | plan.writes))
         usage = feedback.expected_usage(as_served, tokens / size, tokens)
 
         prefill = (tokens - (usage.read or 0)) / PREFILL_TOKENS_PER_SECOND
@@ -97,6 +99,7 @@ class Cache:
         return Simulated(call, planned, usage, departed)
 
     def _readable(self, planned: Planned, position: int) -> float:
+        """Gives the time from which the entry here can be read, or 0 if that is long past."""
         times = self._writing.get(planned.match.last_sender(position).name, {})
         return min((ready for stop, ready in times.items() if stop >= position), default=0.0)
 
