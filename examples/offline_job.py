@@ -19,7 +19,8 @@ REQUESTS = [
 
 with FakeProvider() as fake:
     client = cachewrap.wrap(fake.client("anthropic"))
-    replies = cachewrap.map(client.messages.create, REQUESTS, concurrency=4)
+    # Each contract ends inside a string. It may be cut there, since no reply's reasoning is ever sent back.
+    replies = cachewrap.map(client.messages.create, REQUESTS, concurrency=4, replays_thinking=False)
 
 for index, reply in enumerate(replies):
     if isinstance(reply, Exception):

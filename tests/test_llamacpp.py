@@ -37,3 +37,12 @@ def test_a_declared_line_hits_from_the_second_call_and_the_stats_are_the_servers
     stats = reply.cache_stats
     assert (stats.read_tokens, stats.uncached_tokens) == (reply.timings["cache_n"], reply.timings["prompt_n"])
     assert stats.hit_rate > 0.9
+
+
+def test_map_reads_each_document_once_at_its_default_concurrency():
+    documents = [prose(300, seed=os.urandom(8)) for _ in range(2)]
+    turns = [{"role": "user", "content": f"{document}\nIs {n} late?"} for n in range(3) for document in documents]
+    requests = [{"model": "local", "max_tokens": 1, "messages": [turn]} for turn in turns]
+    with cachewrap.wrap(openai.OpenAI(base_url=f"{URL}/v1", api_key="none"), provider="llamacpp") as client:
+        replies = cachewrap.map(client.chat.completions.create, requests)
+    assert [reply.cache_stats.hit_rate > 0.9 for reply in replies] == [False] * 2 + [True] * 4

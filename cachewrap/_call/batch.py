@@ -18,6 +18,7 @@ from cachewrap._base.stats import dollars
 from cachewrap._base.usage import Usage
 from cachewrap._call import steps
 from cachewrap._call.options import Destination, Lifetime, Options, checked
+from cachewrap._call.reporter import find_site
 from cachewrap._core import pipeline
 from cachewrap._core.memory import Memory
 from cachewrap._core.pipeline import Planned, Request, Unplannable
@@ -91,7 +92,7 @@ def prepare_batch(
     if isinstance(requests, Mapping | str):
         raise TypeError(f"prepare_batch takes a list of batch items, not one {type(requests).__name__}.")
     if replays_thinking is None:
-        replays_thinking = steps.options_in(steps.current.get(), Options()).replays_thinking
+        replays_thinking = steps.options_in(steps.current.get(), Options(), find_site()).replays_thinking
     return prepare(_numbered(requests), ttl, replays_thinking, "add replays_thinking=False")
 
 

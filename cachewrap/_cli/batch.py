@@ -43,20 +43,24 @@ def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool | str) -> 
 
 def _items(file: str) -> Iterator[tuple[str, Any]]:
     """Reads JSON values one after another, each an item or an array of items, and names the place of each item."""
-    text, decoder = _text(file), json.JSONDecoder()  # unlike orjson it keeps every integer exact
+    text = _text(file)
+    decoder = json.JSONDecoder(parse_constant=_refuse)  # unlike orjson it keeps every integer exact
     line, start, end = 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()
         try:
             value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            problem = f"{error.msg}: line {error.lineno}, column {error.colno}"
-            raise BadItem(f"line {line}: it is not JSON ({problem}).") from None
+        except ValueError as error:
+            raise BadItem(f"line {line}: it is not JSON ({error}).") from None
         if isinstance(value, list):
             yield from ((f"item {number} of the array at line {line}", item) for number, item in enumerate(value, 1))
         else:
             yield f"line {line}", value
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"only Python reads {constant}")
 
 
 def _text(file: str) -> str:

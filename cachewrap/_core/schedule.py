@@ -134,7 +134,7 @@ class Pace:
         self._limit = float(schedule.concurrency)
         self._resumes = -inf
         self._pauses: list[float] = []
-        """Each pause since the last answer began at one of these times."""
+        """These are the times at which the job has paused since its last answer."""
         self._refusals = Counter[int]()
         self._retries: list[tuple[float, Scheduled]] = []
         """This is a heap, by the time at which each is due."""

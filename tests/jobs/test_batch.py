@@ -198,6 +198,7 @@ def test_the_command_writes_both_files_and_states_the_saving(tmp_path, capsys, f
     ("line", "words"),
     [
         (b'{"custom_id": "x", ', "not JSON"),
+        (b'{"temperature": NaN}', "only Python reads NaN"),
         (b'"caf\xe9"', "not UTF-8"),
         (b'"Hello."', "not a str"),
         ({"params": {}}, "needs a custom_id"),
