@@ -33,6 +33,14 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run a Python program with its clients wrapped, and sum up its calls")
     run.add_argument("--log", metavar="FILE", help="keep the call log")
     run.add_argument("--mode", choices=("on", "observe", "off"), help="observe changes no request (default: on)")
+    run.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="[PLACE:]NAME=VALUE",
+        help="an option of wrap, for every call or for those from one file or file:line; repeatable",
+    )
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- python app.py")
 
     shown = argparse.ArgumentParser(add_help=False)

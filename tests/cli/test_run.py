@@ -4,6 +4,7 @@ import json
 import os
 import re
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -13,6 +14,8 @@ import urllib.request
 import pytest
 from helpers.apis import prose
 from helpers.bursts import PATIENCE
+
+from cachewrap._cli import main, run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these tests use POSIX signals and servers")
 RUN, PYTHON = [sys.executable, "-m", "cachewrap", "run"], sys.executable
@@ -209,6 +212,17 @@ def test_the_users_own_sitecustomize_runs_and_the_path_is_theirs(fake, start, tm
     assert errors.startswith("cachewrap: 1 call,")
 
 
+def test_it_works_under_a_launcher_that_puts_its_own_sitecustomize_first(start, tmp_path):
+    """Like `opentelemetry-instrument`, this one imports no other, and puts itself first again for child processes."""
+    (tmp_path / "own").mkdir()
+    first = "import os; os.environ['PYTHONPATH'] = 'own:' + os.environ['PYTHONPATH']"
+    (tmp_path / "own" / "sitecustomize.py").write_text(f"{first}; print('theirs', flush=True)")
+    program = "import app, subprocess, sys; app.ask(); subprocess.run([sys.executable, 'app.py'])"
+    launcher = f"{first}; os.execl({PYTHON!r}, {PYTHON!r}, '-c', {program!r})"
+    _, output, errors = finish(start("--", PYTHON, "-c", launcher))
+    assert (output, errors.startswith("cachewrap: 3 calls")) == ("theirs\ntheirs\n", True), errors
+
+
 def test_a_python_without_cachewrap_runs_as_it_would(start, tmp_path):
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
     status, output, errors = finish(start("--", "other/bin/python", "-c", "print('hello')"))
@@ -226,8 +240,145 @@ def test_a_python_without_cachewrap_runs_as_it_would(start, tmp_path):
         ("--log missing/calls -- touch ran", 1, "Give --log a file that can be written"),
         ("--log . -- touch ran", 1, "must be a plain file"),
         ("--log app.py -- touch ran", 1, "not a call log"),
+        ("--set app.py:3:replays_thinkng=false -- touch ran", 1, "Did you mean 'replays_thinking'"),
+        ("--set ttl=2h -- touch ran", 1, "'auto', '5m'"),
+        ("--set ttl -- touch ran", 1, "[PLACE:]NAME=VALUE"),
+        ("--set on_call=print -- touch ran", 1, "plain function"),
+        ("--set store=sqlite:///missing/store -- touch ran", 1, "folder that exists"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(start, tmp_path, arguments, status, message):
     ended, _, errors = finish(start(*arguments.split()))
     assert (ended, message in errors, (tmp_path / "ran").exists()) == (status, True, False), errors
+
+
+def test_settings_reach_a_child_in_another_directory(fake, start, tmp_path):
+    (tmp_path / "inner").mkdir()
+    settings = ["./app.py:ttl=1h", "typo.py:hold=0", "log=own.jsonl", "store=sqlite:///own.db", "scope='7'"]
+    flags = [f"--set={setting}" for setting in settings]
+    _, _, errors = finish(start(*flags, "--", "sh", "-c", f"cd inner; '{PYTHON}' ../app.py"))
+    assert json.loads((tmp_path / "own.jsonl").read_text().splitlines()[0])["writes_by_ttl"] == {"1h": 5000}
+    assert (tmp_path / "own.db").exists() and "is kept in" not in errors
+    assert re.findall(r"No call came from (\S+),", errors) == ["typo.py"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "parts"),
+    [
+        ("a.py:7:replays_thinking=false", ("a.py:7", "replays_thinking", False)),
+        ("replays_thinking=False", ("", "replays_thinking", False)),
+        ("volatile=^Now:x=.*", ("", "volatile", "^Now:x=.*")),
+        ("volatile=['^A', '^B']", ("", "volatile", ["^A", "^B"])),
+        ("rules={claude={minimum=9}}", ("", "rules", {"claude": {"minimum": 9}})),
+        ("store=", ("", "store", None)),
+    ],
+)
+def test_a_value_is_toml_or_a_bare_word(setting, parts):
+    assert run._parsed(setting) == parts
+
+
+def test_each_directory_has_a_store_and_the_summary_says_where(start, tmp_path):
+    (tmp_path / "inner").mkdir()
+    said = [finish(start("--", PYTHON, tmp_path / "app.py", cwd=tmp_path / name))[2] for name in ("", "inner", "")]
+    first, other, again = (re.search(r"is kept in (.*)\.\n", errors)[1] for errors in said)
+    assert first == again != other
+    assert sorted(map(str, (tmp_path / "cache" / "cachewrap").iterdir())) == sorted([first, other])
+
+
+def test_with_no_cache_folder_it_learns_in_memory(start):
+    _, _, errors = finish(start("--", PYTHON, "app.py", env={"XDG_CACHE_HOME": "app.py"}))
+    assert errors.startswith("cachewrap: 2 calls, hit rate 50.0%") and "is kept in" not in errors
+
+
+NO_REPLAY, REPLACE = "replays_thinking=False", 'breakpoints="replace"'
+
+
+def call(site="a.py:1", savings=None, could_save=None, **prompt):
+    positions = {"tools_end": 0, "system_end": 0, "end": 9, "stable_end": 0, "breakpoints": []}
+    line = {"cachewrap": 1, "calls": 1, "cost": 10, "saved": 0, "site": site, "prompt": positions | prompt}
+    return line | {"could_save": could_save, "could_save_with": savings}
+
+
+@pytest.fixture
+def summary(tmp_path, capfd):
+    """Runs a command that logs these lines, and gives the summary."""
+
+    def summary(lines, *flags, words=()):
+        (tmp_path / "lines").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        assert main(["run", *flags, "--", "sh", "-c", 'cat "$0" >> "$CACHEWRAP_LOG"', f"{tmp_path}/lines", *words]) == 0
+        return capfd.readouterr().err
+
+    return summary
+
+
+@pytest.mark.parametrize(
+    ("lines", "pasted", "promised", "is_asked"),
+    [
+        ([call(savings={NO_REPLAY: 5})], ["a.py:1:replays_thinking=false"], "5.00", False),
+        ([call(savings={NO_REPLAY: 5}), call(tools_end=3)], [], None, True),
+        ([call(None, {NO_REPLAY: 5})], [], None, True),
+        ([call(None, {REPLACE: 5})], ["breakpoints=replace"], "5.00", False),
+        ([call(None, {REPLACE: 5}), call()], [], None, True),
+        ([call(savings={NO_REPLAY: 5}), call(sends_reasoning=True)], [], None, False),
+        ([call(savings={NO_REPLAY: 5}), call() | {"prompt": None}], [], None, False),
+        ([call(None, {NO_REPLAY: 5}), call(sends_reasoning=True)], [], None, False),
+        (
+            [call(savings={NO_REPLAY: 5}), call("a.py:2", sends_reasoning=True)],
+            ["a.py:1:replays_thinking=false"],
+            "5.00",
+            False,
+        ),
+        ([call(savings={NO_REPLAY: 5}), call(savings={NO_REPLAY: -4.99})], [], None, False),
+        ([call(savings={REPLACE: 5}, could_save=2), call(could_save=1)], ["a.py:1:breakpoints=replace"], "6.00", False),
+        ([call(savings={REPLACE: 2, f"{NO_REPLAY}, {REPLACE}": 2.01})], ["a.py:1:breakpoints=replace"], "2.00", False),
+        (
+            [call(savings={REPLACE: 2, f"{NO_REPLAY}, {REPLACE}": 7}, tools_end=3)],
+            ["a.py:1:breakpoints=replace"],
+            "2.00",
+            True,
+        ),
+    ],
+)
+def test_what_is_pasted_and_what_is_only_asked(summary, lines, pasted, promised, is_asked):
+    said = summary(lines)
+    command = re.search(r"Next, to save about \$(\S+) .*\n(.*)\n\Z", said)
+    assert (command and command[1], re.findall(r"--set (\S+)", command[2]) if command else []) == (promised, pasted)
+    assert ("Is it true" in said) == is_asked
+
+
+def test_an_option_that_was_set_and_overruled_is_not_offered_again(summary):
+    assert "Next" not in summary([call(savings={REPLACE: 5})], "--set", "a.py:1:breakpoints=replace")
+
+
+def test_observing_that_finds_nothing_promises_nothing(summary):
+    said = summary([call(could_save=-1)], "--mode", "observe")
+    assert "saved nothing" in said and "--mode observe --" in said.splitlines()[-1]
+
+
+def test_a_shell_reads_the_next_command_back_and_a_terminal_obeys_none_of_it(summary, tmp_path):
+    words = ["", "a b", "it's $HOME", "two\nlines \\n ' \x1b[2J"]
+    flags = ["--log", f"{tmp_path}/my log", "--mode", "observe", "--set", "volatile=^Now: .*"]
+    said = summary([call("my \x1b.py:1", {REPLACE: 5}, could_save=1)], *flags, words=words)
+    assert "\x1b" not in said
+    read = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {said.splitlines()[-1]}"], text=True).split("\0")
+    assert read[4:13] == [*flags[:3], "on", *flags[4:], "--set", "my \x1b.py:1:breakpoints=replace", "--"]
+    assert read[-5:-1] == words
+
+
+def test_the_temporary_log_stays_small_and_no_call_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "LOG_BYTES", 2000)
+    calls, line = run.Calls(None, str(tmp_path)), json.dumps(call()) + "\n"
+    for _ in range(300):
+        with open(calls.log, "a") as file:
+            calls.rotate()  # between a writer's opening and its writing
+            file.write(line)
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 5000
+    assert calls.sum_up(set(), None, run.Command(["app"], None, None, [])).startswith("300 calls")
+
+
+def test_the_temporary_log_is_set_aside_while_the_command_runs(monkeypatch, capfd):
+    monkeypatch.setattr(run, "LOG_BYTES", 10)
+    write = f'echo {shlex.quote(json.dumps(call()))} >> "$CACHEWRAP_LOG"'
+    wait = f'for _ in $(seq {PATIENCE}0); do test -s "$CACHEWRAP_LOG" || break; sleep 0.1; done'
+    assert main(["run", "--", "sh", "-c", f'{write}; {wait}; test ! -s "$CACHEWRAP_LOG" && {write}']) == 0
+    assert capfd.readouterr().err.startswith("cachewrap: 2 calls")

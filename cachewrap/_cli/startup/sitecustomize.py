@@ -6,6 +6,9 @@ Any Python that the command starts may run it, so it keeps to old syntax.
 import os
 import sys
 
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_execv = os.execv
+
 
 def _instrument() -> None:
     try:
@@ -17,8 +20,8 @@ def _instrument() -> None:
 
 def _hand_over() -> None:
     """Imports the `sitecustomize` that this one hides, if there is one."""
-    folder, ours = os.path.dirname(os.path.abspath(__file__)), sys.modules.pop(__name__)
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
+    ours = sys.modules.pop(__name__)
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
     try:
         __import__(__name__)
     except ImportError as error:
@@ -27,7 +30,22 @@ def _hand_over() -> None:
         sys.modules[__name__] = ours  # the import that is running expects to find something
 
 
+def _stay_first() -> None:
+    """Python imports only the first `sitecustomize`, and another launcher's may not hand over as this one does."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if _FOLDER in entries:
+        os.environ["PYTHONPATH"] = os.pathsep.join(sorted(entries, key=_FOLDER.__ne__))
+
+
+def _execv_first(path: str, arguments: "list[str]") -> None:  # noqa: UP037
+    """A launcher such as `opentelemetry-instrument` puts its own folder first, and then becomes the program."""
+    _stay_first()
+    _execv(path, arguments)
+
+
+os.execv = _execv_first  # type: ignore[assignment]
 try:
     _instrument()
 finally:
     _hand_over()
+    _stay_first()
