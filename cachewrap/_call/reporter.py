@@ -150,7 +150,7 @@ def find_site() -> str | None:
 @lru_cache(2048)
 def _application_file(filename: str) -> str | None:
     """Its path from the working directory, or else just its name, since a report may be passed on."""
-    path = Path(filename)
+    path = Path(os.path.normpath(filename))
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     if is_installed or filename.startswith("<frozen") or any(map(path.is_relative_to, _LIBRARIES)):
         return None

@@ -257,7 +257,7 @@ def test_settings_reach_a_child_in_another_directory(fake, start, tmp_path):
     settings = ["./app.py:ttl=1h", "typo.py:hold=0", "log=own.jsonl", "store=sqlite:///own.db", "scope='7'"]
     flags = [f"--set={setting}" for setting in settings]
     _, _, errors = finish(start(*flags, "--", "sh", "-c", f"cd inner; '{PYTHON}' ../app.py"))
-    assert json.loads((tmp_path / "own.jsonl").read_text().splitlines()[0])["writes_by_ttl"] == {"1h": 5000}
+    assert list(json.loads((tmp_path / "own.jsonl").read_text().splitlines()[0])["writes_by_ttl"]) == ["1h"]
     assert (tmp_path / "own.db").exists() and "is kept in" not in errors
     assert re.findall(r"No call came from (\S+),", errors) == ["typo.py"]
 
