@@ -7,10 +7,13 @@ import shutil
 import subprocess
 import sys
 import types
+from copy import replace
 from pathlib import Path
 
 import pytest
+from helpers.apis import MESSAGES, prose
 
+import cachewrap
 from cachewrap._base.stats import CacheStats, Miss, PromptMap
 from cachewrap._cli import main
 from cachewrap._cli.report import summary
@@ -63,6 +66,9 @@ def test_totals_of_a_version_1_log(report):
         "output_tokens": 400,
         "cost": 5.625,
         "input_cost": None,
+        "output_cost": None,
+        "saved_per_month": None,
+        "could_save_per_month": None,
         "saved": 1.375,
         "upkeep": 0.375,
         "could_save": 0.375,
@@ -95,9 +101,9 @@ def test_groups_rank_by_cost_and_keep_unknown_apart_from_zero(report):
 
 def test_the_terminal_report(report):
     text = report(FROZEN)
-    assert text.index("What to fix first") < text.index("$2.75 aaaa: System changed") < text.index("Hit rate")
-    text = text[text.index("Hit rate") :]
-    assert "Hit rate 35.0% Write/read 1.98 Cost $5.62* Saved $1.38* Could save $0.3750" in text
+    assert text.index("Cost $5.62* Hit rate 35.0% Saved $1.38* Could save $0.3750*") < text.index("What to fix first")
+    assert "$2.75 aaaa: System changed" in text
+    text = text[text.index("Model") :]
     assert "local-c 1 5,000 unknown unknown unknown unknown" in text
     assert "* 1 call had no known price" in text
     causes = "System changed at system[0], line 3 2 13,800 $2.75", "Expired 1 8,000 $2.00", "Unsupported 1 4,000 unk"
@@ -136,7 +142,7 @@ def lost(site, reason, place, cost, tokens=1000):
     return CacheStats(site=site, route=f"r{cost}", cost=10.0, miss=miss)
 
 
-def test_the_report_opens_with_the_three_fixes_worth_most(report, logged):
+def test_the_report_gives_the_three_fixes_worth_most(report, logged):
     log = logged(
         lost("a.py:1", "out_of_order", "messages[2].content[1], line 9", 2.0),
         lost("a.py:1", "out_of_order", "messages[40], line 3", 3.0),
@@ -162,11 +168,86 @@ def test_a_miss_that_lost_nothing_is_no_fix_and_an_unpriced_one_is(report, logge
     assert (fix["cost"], fix["tokens"]) == (None, 1000)
 
 
+def test_routes_that_lose_money_come_first_however_little_they_cost(report, logged):
+    savings = {"big": 50.0, "even": -1e-9, "small": -0.25, "smaller": -0.125}
+    log = logged(*(CacheStats(route=name, cost=4 * abs(saved), saved=saved) for name, saved in savings.items()))
+    table = report(log, "--top", 1).partition("Routes that cost more than no caching")[2].partition("Route")[0]
+    assert table.split()[3:] == ["small", "$1.00", "-$0.2500", "(others)", "$0.5000", "-$0.1250"]
+    assert "more than no caching" not in report(FROZEN)
+
+
+@pytest.mark.parametrize(
+    ("hours", "per_month"),
+    [
+        ([0, 0.001, 0.002], None),
+        (range(23), None),
+        (range(72), 720),
+        ([0, 0.01, 24, 24.01], 60),
+        ([day * 24 + hour for day in range(3) for hour in range(9, 17)], 240),
+    ],
+    ids=["seconds", "under a day", "steady", "nightly", "office hours"],
+)
+def test_a_month_is_at_the_rate_of_whole_days(report, logged, hours, per_month):
+    log = logged(*(CacheStats(started=hour * 3600, cost=1.0, saved=1.0) for hour in hours))
+    assert report(log, "--json")["total"]["saved_per_month"] == pytest.approx(per_month, rel=0.001)
+    assert ("Saved a month $" in report(log)) == bool(per_month)
+
+
+def test_input_is_split_from_output_only_if_every_priced_call_was(report, logged):
+    log = logged(CacheStats(cost=5.0, input_cost=2.0), CacheStats(cost=4.0, input_cost=3.0), CacheStats())
+    assert "Cost $9.00* Input cost $5.00* Output cost $4.00*" in report(log)
+    assert "Input cost" not in report(log, FROZEN)
+
+
+def test_each_option_is_priced_once_and_only_where_it_is_true_and_saves(report, logged):
+    word, replacing = "replays_thinking=False", 'breakpoints="replace"'
+    miss = Miss(reason="unmarked", detail="d", fix=f"Add {word}.", option=word, tokens=1, cost=9.0)
+    judge = CacheStats(site="judge.py:1", miss=miss, could_save_with={word: 2.0, replacing: 1.0, "reorder": -1.0})
+    reasoning = PromptMap(tools_end=0, system_end=0, end=1, stable_end=0, sends_reasoning=True)
+    log = logged(judge, judge, replace(judge, site="chat.py:1"), CacheStats(site="chat.py:1", prompt=reasoning))
+    assert [(fix["site"], fix["cost"]) for fix in report(log, "--json")["fixes"]] == [("judge.py:1", 4.0)]
+    rows = re.findall(r"(\w+)\.py:1: (\S+) \d \$(\S+)", report(log))
+    assert rows == [("judge", replacing, "2.00"), ("chat", replacing, "1.00")]
+
+
+@pytest.mark.parametrize("gap", [900, 86_400])
+def test_short_lived_processes_are_told_of_a_store_which_saves_what_was_said(report, fake, wait, tmp_path, gap):
+    def runs(name, store):
+        for n in range(20):
+            client = MESSAGES.client(fake, log=tmp_path / name, store=store or cachewrap.MemoryStore())
+            MESSAGES.ask(client, prose(4000, name), [prose(30, n)])
+            wait(gap)
+        return report(tmp_path / name, "--json")
+
+    before, after = runs("forgetful", None), runs("remembering", cachewrap.MemoryStore())
+    (fix,) = before["fixes"]
+    assert (fix["calls"], 'store="sqlite:///' in fix["fix"], "ttl=" in fix["fix"]) == (19, True, True)
+    assert before["total"]["cost"] - after["total"]["cost"] > fix["cost"] / 1.25
+    assert "new_process" not in [row["reason"] for row in after["causes"]["rows"]]
+
+
+def test_processes_that_read_their_own_writes_are_not_told_of_a_store(report, fake, wait, tmp_path):
+    for _ in range(4):
+        client = MESSAGES.client(fake, log=tmp_path / "log", store=cachewrap.MemoryStore())
+        MESSAGES.ask(client, prose(4000))
+        MESSAGES.ask(client, prose(4000))
+        wait(900)
+    assert report(tmp_path / "log", "--json")["fixes"] == []
+
+
+def test_a_route_with_no_hits_has_no_green_bar(report, logged):
+    prompt = PromptMap(tools_end=0, system_end=9, end=10, stable_end=9)
+    for read in (None, 0, 9):
+        log = logged(CacheStats(input_tokens=10, read_tokens=read, prompt=prompt))
+        report(log, "--html", page := log.with_suffix(".html"))
+        assert bool(re.search('<div [^>]*class="stable"', page.read_text("utf-8"))) == bool(read)
+
+
 def test_a_route_is_named_by_its_site(report, logged):
     sites = {"1111111111": "a.py:1", "2222222222": "b.py:2", "3333333333": "b.py:2", "4444444444": None}
     log = logged(*(CacheStats(route=route, site=site) for route, site in sites.items()))
     assert {row["name"]: row["site"] for row in report(log, "--json")["routes"]["rows"]} == sites
-    names = re.findall(r"^ ?(.*?) 1 unknown", report(log).partition("Route")[2], re.MULTILINE)
+    names = re.findall(r"^ ?(.*?) 1 ", report(log).partition("Route")[2], re.MULTILINE)
     assert names == ["a.py:1", "b.py:2 (222222)", "b.py:2 (333333)", "4444444444"]
 
 
@@ -190,7 +271,7 @@ def test_a_rotated_and_compressed_log_is_read_directly(report, tmp_path, capsys)
 
 def test_top_sums_the_remaining_rows(report):
     text = report(FROZEN, "--top", 1)
-    assert "gpt-b" not in text.partition("Hit rate")[2]
+    assert "gpt-b" not in text.partition("Model")[2]
     assert "(others) 2 15,000 20.0% unknown $0.5000*" in text
     assert "(others) 2 12,000 $2.00*" in text
 

@@ -10,17 +10,33 @@ from cachewrap._base.stats import dollars
 from cachewrap._cli.console import printable
 from cachewrap._cli.report.summary import LABELS
 
-TITLES = {
+_HEADLINE = {
+    "cost": "Cost",
+    "input_cost": "Input cost",
+    "output_cost": "Output cost",
+    "hit_rate": "Hit rate",
+    "saved": "Saved",
+    "saved_per_month": "Saved a month",
+    "could_save": "Could save",
+    "could_save_per_month": "Could save a month",
+}
+_COLUMNS = {
     "calls": "Calls",
-    "input_tokens": "Input",
+    "input_tokens": "Tokens in",
     "hit_rate": "Hit rate",
     "write_to_read": "Write/read",
     "cost": "Cost",
+    "input_cost": "Input cost",
     "saved": "Saved",
     "could_save": "Could save",
 }
 TOKEN_KINDS = {"read": "read_tokens", "written": "write_tokens", "uncached": "uncached_tokens"}
+_LOSING_TITLES = {"cost": "Cost", "saved": "Saved"}
 _LOSS_TITLES = {"calls": "Calls", "tokens": "Tokens", "cost": "Lost"}
+_OPTIONS_NOTE = (
+    "Options at one place are alternatives, and overlap with its fixes. "
+    "Give replays_thinking=False only if no reply's reasoning is ever sent back from there."
+)
 _CALL_NOTES = {
     "unpriced": "* {} had no known price and added nothing to costs or savings.",
     "failed": "{} failed with no answer and added nothing to tokens or costs.",
@@ -41,15 +57,21 @@ def document(report: Json, pictures: Iterable[Element] = ()) -> Iterator[Element
     total = report["total"]
     period = f", {' to '.join(map(moment, report['period']))} UTC" if report["period"] else ""
     yield tag("header", tag("h1", "cachewrap report"), tag("p.caption", count(total["calls"], "call"), period))
+    yield headline({title: figure(total, key) for key, title in _known(_HEADLINE, total).items()})
+    yield tag("p.caption", tokens(total), ". A month is 30 days at this rate, given once the log spans a day.")
+
+    if (losing := report["losing_routes"])["rows"]:
+        yield _table("Routes that cost more than no caching", _LOSING_TITLES, named(losing["rows"]), losing["others"])
     if report["fixes"]:
         caption = "Each has an estimate of what it would have saved over this period."
         yield section("What to fix first", caption, *(_fix(row, total["cost"]) for row in report["fixes"]))
-
-    titles = {key: title for key, title in TITLES.items() if key != "could_save" or total[key] is not None}
-    yield headline({title: figure(total, key) for key, title in titles.items() if key not in ("calls", "input_tokens")})
-    yield tag("p.caption", tokens(total))
+    given = set(map(_option, report["fixes"]))
+    if options := [(_option(row), row) for row in report["options"] if _option(row) not in given]:
+        yield _table("Options for wrap", {"calls": "Calls", "cost": "Would save"}, options, None)
+        yield tag("p.caption", _OPTIONS_NOTE)
     yield from pictures
 
+    titles = _known(_COLUMNS, total)
     for label in LABELS:
         table = report[f"{label}s"]
         if table["others"] or any(row["name"] for row in table["rows"]):  # Otherwise it would only repeat the total.
@@ -58,6 +80,10 @@ def document(report: Json, pictures: Iterable[Element] = ()) -> Iterator[Element
         others = report["causes"]["others"]
         yield _table("Why calls missed", _LOSS_TITLES, causes, others if others and others["cost"] != 0 else None)
     yield tag("footer", *(tag("p.caption", note) for note in notes(report)))
+
+
+def _known(titles: dict[str, str], total: Json) -> dict[str, str]:
+    return {key: title for key, title in titles.items() if total[key] is not None}
 
 
 def section(title: str, caption: str, *content: Element) -> Element:
@@ -84,6 +110,10 @@ def _fix(row: Json, bill: float | None) -> Element:
 def fix_title(row: Json) -> str:
     where = row["site"] or row["route"]
     return f"{where}: {_cause(row)}" if where else _cause(row)
+
+
+def _option(row: Json) -> str:
+    return f"{row['site'] or '(none)'}: {row['option']}"
 
 
 def _cause(row: Json) -> str:
@@ -141,15 +171,13 @@ def figure(figures: Json, key: str) -> str:
             return "no reads"
         case _ if value is None:
             return "unknown"
-        case "cost" | "saved" if figures.get("unpriced"):
-            return f"{dollars(value)}*"
-        case "cost" | "saved" | "could_save":
-            return dollars(value)
+        case _ if key.endswith(("calls", "tokens")):
+            return f"{value:,.0f}"
         case "hit_rate":
             return f"{value:.1%}"
         case "write_to_read":
             return f"{value:,.2f}"
-    return f"{value:,.0f}"
+    return f"{dollars(value)}*" if figures.get("unpriced") else dollars(value)
 
 
 def tokens(figures: Json) -> str:

@@ -36,7 +36,13 @@ def _pictures(report: Json) -> Iterator[Element]:
         yield section(
             "Prompts by route",
             "Each route's worst break or, if it never broke, its longest prompt. Positions are estimates.",
-            _legend(stable="stable", fresh="new", broken="lost to a change", breakpoint="breakpoint"),
+            _legend(
+                stable="stable",
+                unread="stable, with no hits",
+                fresh="new",
+                broken="lost to a change",
+                breakpoint="breakpoint",
+            ),
             *maps,
         )
 
@@ -110,7 +116,8 @@ def _prompt_map(name: str, route: Json) -> Element:
         share = min(at / max(prompt["end"], 1), 1)
         return tag(f"div.{kind}", text, style=f"--at:{share:.2%}", title=f"{title} about token {at:,}")
 
-    track = tag("div.track", mark("stable", "The same as an earlier prompt up to", prompt["stable_end"]))
+    kind = "stable" if route["hit_rate"] else "unread"
+    track = tag("div.track", mark(kind, "The same as an earlier prompt up to", prompt["stable_end"]))
     track.extend(mark("breakpoint", "A breakpoint at", at) for at in prompt["breakpoints"])
     if prompt.get("broke_at") is not None:
         track.set("class", "track broken")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from itertools import pairwise
 from math import inf
 
 from cachewrap._base.data import Json
@@ -11,9 +12,12 @@ from cachewrap._base.stats import AMOUNTS, add_amounts
 LABELS = ("model", "step", "route")
 YEAR_5000 = 9.6e10
 """A later time is not in Unix seconds."""
-MAX_GROUPS = 20_000
+MAX_GROUPS = 5_000
 MAX_BUCKETS = 160
 FIXES_SHOWN = 3
+DAY = 86_400
+LEAST_DOLLARS = 0.00005
+"""Less than this is written as $0."""
 
 # These are in microseconds. Each divides the next, so that buckets merge exactly; after the last they double.
 _SPANS = (1000, 100_000, 1_000_000, 10_000_000, 60_000_000, 300_000_000, 600_000_000, 3_600_000_000, 10_800_000_000)
@@ -24,6 +28,13 @@ _SAME_FIX = {"system_changed": "out_of_order", "message_changed": "out_of_order"
 _PLACED = ("tools_changed", "system_changed", "setting_changed")
 # The numbers of lines, messages and tools differ from call to call.
 _DRIFTING = re.compile(r", lines? [\d-]+|(?<!system)(?<!instruction)\[\d+\](\.\w+\[\d+\])*")
+# No process can see this cause, since it shows only in a log that several have written.
+_NEW_PROCESS = {
+    "reason": "new_process",
+    "detail": "one process after another began with nothing learned, and wrote a prefix that no call read",
+    "fix": 'Add store="sqlite:///cachewrap.db" to wrap, so that each process learns from the last. '
+    'If the runs are under an hour apart, that saves far more than this, and ttl="1h" may do instead.',
+}
 
 
 @dataclass(slots=True)
@@ -34,6 +45,7 @@ class Group:
     sums: Json
     example: Json
     weight: tuple[float, ...]
+    last_was_cold: bool = False
 
 
 class Groups:
@@ -42,18 +54,26 @@ class Groups:
     def __init__(self) -> None:
         self._groups: dict[Hashable, Group] = {}
         self._dropped: Json = {}
+        self._is_exact = True
 
-    def add(self, name: Hashable, amounts: Json, line: Json, weight: tuple[float, ...] = ()) -> None:
+    def add(self, name: Hashable, amounts: Json, line: Json, weight: tuple[float, ...] = ()) -> Group:
         if group := self._groups.get(name):
             add_amounts(group.sums, amounts)
             if weight >= group.weight:
                 group.example = line
                 group.weight = weight
-            return
+            return group
         if len(self._groups) >= MAX_GROUPS:
             leading, self._dropped = self.split(MAX_GROUPS // 5)
             self._groups = {group.name: group for group in leading}
-        self._groups[name] = Group(name, amounts.copy(), line, weight)
+            self._is_exact = False
+        return self._groups.setdefault(name, Group(name, amounts.copy(), line, weight))
+
+    def where(self, belongs: Callable[[Group], bool]) -> Groups:
+        some = Groups()
+        some._groups = {name: group for name, group in self._groups.items() if belongs(group)}
+        some._is_exact = self._is_exact
+        return some
 
     def split(self, count: int | None) -> tuple[list[Group], Json]:
         """Gives the `count` costliest groups, and the sums of all the rest."""
@@ -69,7 +89,7 @@ class Groups:
         return {
             "rows": [about(group) | figures(group.sums) for group in leading],
             "others": figures(rest) if rest else None,
-            "exact": not self._dropped,
+            "exact": self._is_exact,
         }
 
 
@@ -97,6 +117,16 @@ class Timeline:
             for start, sums in narrow.items():
                 self._add(start, sums)
 
+    def per_month(self, amount: float | None) -> float | None:
+        """Scales an amount to 30 days, unless the log is shorter than a day, and so says little of a month.
+
+        The longest pause is taken to follow the last call too, or two nightly runs would count as one day's.
+        """
+        if amount is None or self.last - self.first < DAY:
+            return None
+        pause = max(later - earlier for earlier, later in pairwise(sorted(self.buckets))) / 1e6
+        return amount * 30 * DAY / (self.last - self.first + pause)
+
     def _add(self, time: int, amounts: Json) -> None:
         add_amounts(self.buckets.setdefault(time - time % self.span, {}), amounts)
 
@@ -108,6 +138,8 @@ class Summary:
         self._routes = Groups()
         self._causes = Groups()
         self._fixes = Groups()
+        self._options = Groups()
+        self._sites_with_reasoning: set[str | None] = set()
         self._timeline = Timeline()
         self._skipped = 0
 
@@ -119,30 +151,54 @@ class Summary:
         amounts = _amounts(line)
         self._models.add(line.get("model"), amounts, {})
         self._steps.add(line.get("step"), amounts, {})
-        self._routes.add(line.get("route"), amounts, line, _how_telling(line))
+        route = self._routes.add(line.get("route"), amounts, line, _how_telling(line))
         if (started := line.get("started")) is not None and 0 <= started < YEAR_5000:
             self._timeline.add(started, amounts)
+        site = line.get("site")
+        savings = line.get("could_save_with") or {}
+        for option, saving in savings.items():
+            self._options.add((site, option), {"cost": saving, "calls": 1}, {"site": site, "option": option})
+        if (line.get("prompt") or {}).get("sends_reasoning"):
+            self._sites_with_reasoning.add(site)
+        is_cold = _is_cold_write(line)
+        if is_cold and route.last_was_cold:
+            line = line | {"miss": _NEW_PROCESS | {"tokens": line.get("write_tokens") or 0, "cost": -line["saved"]}}
+        route.last_was_cold = is_cold
         if miss := line.get("miss"):
-            self._add_miss(miss, line)
+            self._add_miss(miss, line, savings)
 
-    def _add_miss(self, miss: Json, line: Json) -> None:
+    def _add_miss(self, miss: Json, line: Json, savings: Json) -> None:
         reason = miss["reason"]
         place = miss.get("place") or ""
         cost = miss.get("cost", None if miss["tokens"] else 0.0)
         loss = {"cost": cost, "tokens": miss["tokens"], "calls": 1, "unpriced": 1 if cost is None else 0}
         self._causes.add((reason, place, miss["fix"]) if reason in _PLACED else reason, loss, line, _rank(loss))
-        if miss["fix"] and reason not in _WITHOUT_A_FIX and (cost is None or cost > 0):
+        if miss["fix"] and reason not in _WITHOUT_A_FIX and cost != 0:
             name = (line.get("site") or line.get("route"), _SAME_FIX.get(reason, reason), _DRIFTING.sub("", place))
-            self._fixes.add(name, loss, line, (reason == "out_of_order", *_rank(loss)))
+            option = miss.get("option", "")
+            gain = loss | {"cost": savings.get(option, cost)}  # An option has been priced, and may not win all back.
+            self._fixes.add(name, gain, line | {"option": option}, (reason == "out_of_order", *_rank(gain)))
+
+    def _is_worth_offering(self, group: Group) -> bool:
+        """A chat's first turn is told of `replays_thinking=False`, before its second shows that to be untrue."""
+        line = group.example
+        is_untrue = "replays_thinking" in (line["option"] or "") and line.get("site") in self._sites_with_reasoning
+        return not is_untrue and (group.sums["cost"] is None or group.sums["cost"] >= LEAST_DOLLARS)
 
     def report(self, top: int | None) -> Json:
         """Gives the figures, with at most `top` rows in each table and the rest of it summed under `others`."""
-        _, total = self._models.split(0)
+        _, sums = self._models.split(0)
+        total = _figures(sums or _amounts({"calls": 0, "cost": 0.0, "saved": 0.0}))
         timeline = self._timeline
+        losing = self._routes.where(lambda route: route.sums.get("saved", 0) <= -LEAST_DOLLARS)
         return {
             "version": 1,
-            "fixes": self._fixes.table(FIXES_SHOWN, _losses, _about_miss)["rows"],
-            "total": _figures(total or _amounts({"calls": 0, "cost": 0.0, "saved": 0.0})),
+            "fixes": self._fixes.where(self._is_worth_offering).table(FIXES_SHOWN, _losses, _about_miss)["rows"],
+            "options": self._options.where(self._is_worth_offering).table(top, dict, lambda group: group.example)[
+                "rows"
+            ],
+            "losing_routes": losing.table(top, _figures, _about_route),
+            "total": total | {f"{key}_per_month": timeline.per_month(total[key]) for key in ("saved", "could_save")},
             "skipped_lines": self._skipped,
             "models": self._models.table(top, _figures, _named),
             "steps": self._steps.table(top, _figures, _named),
@@ -156,19 +212,29 @@ class Summary:
 
 def _amounts(line: Json) -> Json:
     """Gives what one line adds to the sums."""
-    amounts = _pick(line, *AMOUNTS)
-    read = amounts["read_tokens"]
-    if amounts["cost"] is None:
+    amounts = {name: amount for name in AMOUNTS if (amount := line.get(name)) is not None}
+    read = amounts.get("read_tokens")
+    if "cost" not in amounts:
         amounts["unpriced"] = 1
+    elif "input_cost" not in amounts:
+        amounts["unsplit"] = 1
     # Reads by keep-alive pings help nobody, and a counter that was not reported is not a miss.
     if read is None:
-        amounts["unreported"] = line["calls"] - (amounts["failed"] or 0)
-    elif line["calls"] and amounts["input_tokens"]:
+        amounts["unreported"] = line["calls"] - amounts.get("failed", 0)
+    elif line["calls"] and amounts.get("input_tokens"):
         amounts["asked"] = amounts["input_tokens"]
         amounts["hit"] = read
-        if amounts["write_tokens"] is not None:
+        if "write_tokens" in amounts:
             amounts["repaid"] = read
     return amounts
+
+
+def _is_cold_write(line: Json) -> bool:
+    """Says whether a call lost money on a write, in a process that knew nothing of its prompt."""
+    match line:
+        case {"miss": {"reason": "first_use"}, "prompt": {"stable_end": 0}, "mode": "on", "saved": float(saved)}:
+            return saved < 0
+    return False
 
 
 def _how_telling(line: Json) -> tuple[float, ...]:
@@ -184,7 +250,10 @@ def _break(line: Json) -> Json:
 
 
 def _figures(sums: Json) -> Json:
+    input_cost = None if sums.get("unsplit") else sums.get("input_cost")  # A part would pass for the whole.
     return _pick(sums, *AMOUNTS) | {
+        "input_cost": input_cost,
+        "output_cost": None if input_cost is None else sums.get("cost", input_cost) - input_cost,
         "unpriced": sums.get("unpriced", 0),
         "unreported": sums.get("unreported", 0),
         "hit_rate": sums["hit"] / sums["asked"] if sums.get("asked") else None,
@@ -209,7 +278,8 @@ def _about_route(group: Group) -> Json:
 
 
 def _about_miss(group: Group) -> Json:
-    return _pick(group.example["miss"], "reason", "place", "detail", "fix") | _pick(group.example, *LABELS, "site")
+    line = group.example
+    return _pick(line["miss"], "reason", "place", "detail", "fix", "option") | _pick(line, *LABELS, "site")
 
 
 def _pick(source: Json, *names: str) -> Json:
