@@ -189,7 +189,7 @@ def test_routes_that_lose_money_come_first_however_little_they_cost(report, logg
 )
 def test_a_month_is_at_the_rate_of_whole_days(report, logged, hours, per_month):
     log = logged(*(CacheStats(started=hour * 3600, cost=1.0, saved=1.0) for hour in hours))
-    assert report(log, "--json")["total"]["saved_per_month"] == pytest.approx(per_month, rel=0.001)
+    assert report(log, "--json")["total"]["saved_per_month"] == (per_month and pytest.approx(per_month, rel=0.001))
     assert ("Saved a month $" in report(log)) == bool(per_month)
 
 
@@ -221,13 +221,20 @@ def test_short_lived_processes_are_told_of_a_store_which_saves_what_was_said(rep
 
     before, after = runs("forgetful", None), runs("remembering", cachewrap.MemoryStore())
     (fix,) = before["fixes"]
-    assert (fix["calls"], 'store="sqlite:///' in fix["fix"], "ttl=" in fix["fix"]) == (19, True, True)
+    assert (fix["calls"], 'store="sqlite:///' in fix["fix"], "ttl=" in fix["fix"]) == (16, True, True)
     assert before["total"]["cost"] - after["total"]["cost"] > fix["cost"] / 1.25
     assert "new_process" not in [row["reason"] for row in after["causes"]["rows"]]
 
 
+def test_one_process_that_tries_a_few_writes_is_not_told_of_a_store(report, fake, tmp_path):
+    client = MESSAGES.client(fake, log=tmp_path / "log")
+    for n in range(10):
+        MESSAGES.ask(client, None, [f"{prose(3000, n)}\n\nSummarise the document above."])
+    assert report(tmp_path / "log", "--json")["fixes"] == []
+
+
 def test_processes_that_read_their_own_writes_are_not_told_of_a_store(report, fake, wait, tmp_path):
-    for _ in range(4):
+    for _ in range(6):
         client = MESSAGES.client(fake, log=tmp_path / "log", store=cachewrap.MemoryStore())
         MESSAGES.ask(client, prose(4000))
         MESSAGES.ask(client, prose(4000))
@@ -247,7 +254,7 @@ def test_a_route_is_named_by_its_site(report, logged):
     sites = {"1111111111": "a.py:1", "2222222222": "b.py:2", "3333333333": "b.py:2", "4444444444": None}
     log = logged(*(CacheStats(route=route, site=site) for route, site in sites.items()))
     assert {row["name"]: row["site"] for row in report(log, "--json")["routes"]["rows"]} == sites
-    names = re.findall(r"^ ?(.*?) 1 ", report(log).partition("Route")[2], re.MULTILINE)
+    names = re.findall(r"^ ?(.*?) 1 ?$", report(log).partition("Route")[2], re.MULTILINE)
     assert names == ["a.py:1", "b.py:2 (222222)", "b.py:2 (333333)", "4444444444"]
 
 

@@ -15,6 +15,8 @@ YEAR_5000 = 9.6e10
 MAX_GROUPS = 5_000
 MAX_BUCKETS = 160
 FIXES_SHOWN = 3
+STAKED_WRITES = 4
+"""One process makes no more unread writes than this on a route before it learns to stop."""
 DAY = 86_400
 LEAST_DOLLARS = 0.00005
 """Less than this is written as $0."""
@@ -31,7 +33,7 @@ _DRIFTING = re.compile(r", lines? [\d-]+|(?<!system)(?<!instruction)\[\d+\](\.\w
 # No process can see this cause, since it shows only in a log that several have written.
 _NEW_PROCESS = {
     "reason": "new_process",
-    "detail": "one process after another began with nothing learned, and wrote a prefix that no call read",
+    "detail": "call after call knew nothing of its prompt, as in a new process, and wrote what no call read",
     "fix": 'Add store="sqlite:///cachewrap.db" to wrap, so that each process learns from the last. '
     'If the runs are under an hour apart, that saves far more than this, and ttl="1h" may do instead.',
 }
@@ -45,7 +47,8 @@ class Group:
     sums: Json
     example: Json
     weight: tuple[float, ...]
-    last_was_cold: bool = False
+    cold_writes: int = 0
+    """How many of a route's latest calls, in a row, were cold writes."""
 
 
 class Groups:
@@ -160,10 +163,9 @@ class Summary:
             self._options.add((site, option), {"cost": saving, "calls": 1}, {"site": site, "option": option})
         if (line.get("prompt") or {}).get("sends_reasoning"):
             self._sites_with_reasoning.add(site)
-        is_cold = _is_cold_write(line)
-        if is_cold and route.last_was_cold:
+        route.cold_writes = route.cold_writes + 1 if _is_cold_write(line) else 0
+        if route.cold_writes > STAKED_WRITES:
             line = line | {"miss": _NEW_PROCESS | {"tokens": line.get("write_tokens") or 0, "cost": -line["saved"]}}
-        route.last_was_cold = is_cold
         if miss := line.get("miss"):
             self._add_miss(miss, line, savings)
 
