@@ -58,7 +58,7 @@ def document(report: Json, pictures: Iterable[Element] = ()) -> Iterator[Element
     period = f", {' to '.join(map(moment, report['period']))} UTC" if report["period"] else ""
     yield tag("header", tag("h1", "cachewrap report"), tag("p.caption", count(total["calls"], "call"), period))
     yield headline({title: figure(total, key) for key, title in _known(_HEADLINE, total).items()})
-    yield tag("p.caption", tokens(total), ". A month is 30 days at this rate, given once the log spans a day.")
+    yield tag("p.caption", tokens(total), ". Monthly figures assume this rate, and need a log of a day or more.")
 
     if (losing := report["losing_routes"])["rows"]:
         yield _table("Routes that cost more than no caching", _LOSING_TITLES, named(losing["rows"]), losing["others"])

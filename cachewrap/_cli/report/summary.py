@@ -157,17 +157,20 @@ class Summary:
         route = self._routes.add(line.get("route"), amounts, line, _how_telling(line))
         if (started := line.get("started")) is not None and 0 <= started < YEAR_5000:
             self._timeline.add(started, amounts)
-        site = line.get("site")
         savings = line.get("could_save_with") or {}
-        for option, saving in savings.items():
-            self._options.add((site, option), {"cost": saving, "calls": 1}, {"site": site, "option": option})
-        if (line.get("prompt") or {}).get("sends_reasoning"):
-            self._sites_with_reasoning.add(site)
+        self._add_options(line, savings)
         route.cold_writes = route.cold_writes + 1 if _is_cold_write(line) else 0
         if route.cold_writes > STAKED_WRITES:
             line = line | {"miss": _NEW_PROCESS | {"tokens": line.get("write_tokens") or 0, "cost": -line["saved"]}}
         if miss := line.get("miss"):
             self._add_miss(miss, line, savings)
+
+    def _add_options(self, line: Json, savings: Json) -> None:
+        site = line.get("site")
+        for option, saving in savings.items():
+            self._options.add((site, option), {"cost": saving, "calls": 1}, {"site": site, "option": option})
+        if (line.get("prompt") or {}).get("sends_reasoning"):
+            self._sites_with_reasoning.add(site)
 
     def _add_miss(self, miss: Json, line: Json, savings: Json) -> None:
         reason = miss["reason"]
@@ -192,13 +195,12 @@ class Summary:
         _, sums = self._models.split(0)
         total = _figures(sums or _amounts({"calls": 0, "cost": 0.0, "saved": 0.0}))
         timeline = self._timeline
+        options, _ = self._options.where(self._is_worth_offering).split(top)
         losing = self._routes.where(lambda route: route.sums.get("saved", 0) <= -LEAST_DOLLARS)
         return {
             "version": 1,
             "fixes": self._fixes.where(self._is_worth_offering).table(FIXES_SHOWN, _losses, _about_miss)["rows"],
-            "options": self._options.where(self._is_worth_offering).table(top, dict, lambda group: group.example)[
-                "rows"
-            ],
+            "options": [option.example | option.sums for option in options],
             "losing_routes": losing.table(top, _figures, _about_route),
             "total": total | {f"{key}_per_month": timeline.per_month(total[key]) for key in ("saved", "could_save")},
             "skipped_lines": self._skipped,
