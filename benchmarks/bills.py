@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from statistics import geometric_mean
 
+import changes
 from _prompts import prose
 from _rig import heading, row
 
@@ -126,6 +127,7 @@ def main() -> None:
         bills.append([bill(workload, seed, options) for options in COLUMNS.values()])
         row(workload.__doc__, *(f"{share:.2f}" for share in bills[-1]))
     row("Geometric mean", *(f"{geometric_mean(column):.2f}" for column in zip(*bills, strict=True)))
+    changes.main()
 
 
 if __name__ == "__main__":

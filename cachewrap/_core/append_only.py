@@ -86,8 +86,7 @@ class Turn:
 
         given = [editor.unmarked(tool) for tool in draft.parts(TOOLS)]
         self._ttls = [ttl for _, ttls in given for ttl in ttls]
-        tools = self._by_name([tool for tool, _ in given if tool])
-        self._settings = Settings(tools if is_sent else _stand_ins(tools), editor.effort(draft.given))
+        self._settings = Settings(self._by_name([tool for tool, _ in given if tool]), editor.effort(draft.given))
 
         runs = [one.lines for one in head.movable]
         system = [without_lines(text, row, part, runs) for row, part, text in draft.system_texts()]
@@ -99,8 +98,11 @@ class Turn:
     def _by_name(self, tools: list[Json]) -> Tools:
         named: Tools = {}
         for tool in tools:
-            name, text = self._editor.tool_name(tool), dumps(tool)
-            is_changeable = self._editor.is_function(tool) and not self._editor.is_deferred(tool) and name not in named
+            name, text, is_deferred = self._editor.tool_name(tool), dumps(tool), self._editor.is_deferred(tool)
+            if not self._is_sent:
+                name = xxh3_64_hexdigest(name.encode())
+                text = _stand_in(name, text, is_deferred)
+            is_changeable = self._editor.is_function(tool) and not is_deferred and name not in named
             named[name if is_changeable else xxh3(text)] = text
         return named
 
@@ -153,7 +155,7 @@ class Turn:
         if added or removed or effort:
             message = self._editor.change(Change(_loaded(added), _loaded(removed), effort), self._rules)
             messages += ((len(self._draft.rows), dumps(message)),)
-        return Conversation(earlier.first, now, deferred, messages, appends_effort)
+        return Conversation(earlier.first if messages else now, now, deferred, messages, appends_effort)
 
     def _can_change_tools(self, earlier: Conversation, added: Tools, removed: Tools) -> bool:
         known = earlier.first.tools | earlier.deferred | earlier.current.tools
@@ -208,10 +210,7 @@ def _loaded(tools: Tools) -> dict[str, Json]:
     return {str(name): loads(tool) for name, tool in tools.items()}
 
 
-def _stand_ins(tools: Tools) -> Tools:
-    """Digests of the same sizes. They are sorted, since the layout cannot put them in their cached order by name."""
-    hidden: Tools = {}
-    for name, tool in sorted(tools.items(), key=str):
-        key = f"{digest(name):x}" if isinstance(name, str) else name
-        hidden[key] = dumps({"text": xxh3_64_hexdigest(tool).ljust(len(tool) - len('{"text":""}'))})
-    return hidden
+def _stand_in(name: str, text: bytes, is_deferred: bool) -> bytes:
+    """A tool that is made of digests, and has the size of the one with this text."""
+    tool: Json = {"text": xxh3_64_hexdigest(text), "name": name, "defer_loading": is_deferred}
+    return dumps(tool | {"text": tool["text"] + " " * (len(text) - len(dumps(tool)))})

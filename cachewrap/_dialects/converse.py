@@ -49,7 +49,7 @@ class ConverseEditor(Editor):
         return super().with_section(body, section, value)
 
     def tool_name(self, tool: Json) -> str:
-        return str(dig(tool, self.kind(tool), "name"))
+        return dig(tool, self.kind(tool), "name") or super().tool_name(tool)
 
     def forces_tool(self, body: Json) -> bool:
         return dig(body, "toolConfig", "toolChoice") not in (None, {"auto": {}})

@@ -133,8 +133,9 @@ class MessagesEditor(Editor):
 
     def takes_effort(self, body: Json, last: Json) -> bool:
         """After tool results alone, Claude puts a new effort off until the user next writes."""
-        has_input = last["role"] == "user" and any(dig(part, "type") != "tool_result" for part in self.parts(last))
-        return has_input and dig(body, "thinking", "type") in (None, "adaptive")
+        parts = self.parts(last)
+        has_input = isinstance(parts, str) or {part["type"] for part in parts} != {"tool_result"}
+        return last["role"] == "user" and has_input and dig(body, "thinking", "type") in (None, "adaptive")
 
     def with_betas(self, body: Json, betas: list[str]) -> Json:
         return with_betas(body, betas) if str(body.get("anthropic_version")).startswith("bedrock") else body

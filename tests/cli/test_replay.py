@@ -208,6 +208,24 @@ def test_an_option_that_needs_a_promise_comes_with_it(replay):
     assert "your word that no reply's reasoning is ever sent back" in printed
 
 
+@on(MESSAGES, RESPONSES)
+def test_tools_that_were_removed_are_still_paid_for_under_append_only(api, fake, replay):
+    def agent(client):
+        turns, start = [], len(fake.requests)
+        for turn in range(12):
+            turns.append(prose(300, turn))
+            api.open(client, api.request(prose(4000), turns, tools="abcdefgh"[: 8 - 2 * (turn // 3)]))
+            turns.append(prose(50, turn))
+        fake.advance(100_000)
+        return fake.requests[start:]
+
+    url = f"https://{HOSTS.get(api.name, 'api.openai.com')}"
+    report = replay([{"url": url + one.path, "request": one.body} for one in agent(fake.client(api.kind))], "--json")
+    assert report["arms"]["best"]["options"] == {"append_only": True}
+    bill = sum(one.bill for one in agent(api.client(fake, append_only=True)))
+    assert in_tokens(report, "best") == pytest.approx(bill, rel=0.03)
+
+
 def test_no_promise_is_suggested_that_the_log_breaks(replay):
     later = line(200, "Chat.", ["Hello.", "Hi.", "And?"], BINDING.model)
     later["request"]["messages"][1]["content"] = [{"type": "thinking", "thinking": "", "signature": "s"}]

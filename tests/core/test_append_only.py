@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import anthropic
 import pytest
+from helpers.apis import Api, clock, prose
 
 import cachewrap
 from cachewrap._core.append_only import Conversation
-from tests.helpers.apis import Api, clock, prose
 
 CLAUDE = Api("messages", "anthropic", "claude-sonnet-5-5")
 VERTEX = Api("messages", "anthropic", "claude-sonnet-5-5", "vertex")
@@ -519,3 +519,9 @@ def test_a_miss_for_effort_names_the_option_only_where_a_message_would_hold(fake
     agent = Agent(fake, UNBOUND[0], opening=prose(3000), append_only=False)
     *_, last = (agent.step("ab", effort, calls_tool) for effort in ("high", "high", "low"))
     assert (last.miss.reason, last.miss.option) == ("setting_changed", option)
+
+
+def test_the_option_is_not_offered_for_an_order_of_tools_that_it_would_not_keep(fake):
+    agent = Agent(fake, UNBOUND[0], append_only=False, reorder=False)
+    _, second = (agent.step(tools) for tools in ("abc", "cba"))
+    assert (second.miss.reason, second.miss.option) == ("tools_changed", None)

@@ -87,7 +87,8 @@ class Cache:
                 read = position
         written_again = {position: lifetime for position, lifetime in expected.items() if position > read}
         as_served = planned._replace(plan=plan._replace(read=read, writes=written_again | plan.writes))
-        usage = feedback.expected_usage(as_served, tokens / size, tokens)
+        total = max(tokens, round(planned.prompt.end * tokens / size))  # it may keep tools that were removed
+        usage = feedback.expected_usage(as_served, tokens / size, total)
 
         prefill = (tokens - (usage.read or 0)) / PREFILL_TOKENS_PER_SECOND
         ready = departed + min(FIRST_TOKEN_SECONDS + prefill, call.latency)
