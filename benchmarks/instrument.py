@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import _prompts
@@ -143,6 +144,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=("startup", "litellm"))
     options = parser.parse_args()
     if options.only != "litellm":
-        startup(options.repeats)
+        with TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:  # `cachewrap run` makes a folder there
+            startup(options.repeats)
     if options.only != "startup":
         litellm_calls(options.repeats)

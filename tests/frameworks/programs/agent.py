@@ -10,6 +10,6 @@ def look_up(topic: str) -> str:
 
 
 tools = [function_tool(look_up)] if "--tools" in sys.argv else []
-agent = Agent(name="Support", model="gpt-6.2-sol", instructions=os.environ["SYSTEM"], tools=tools)
+agent = Agent(name="Support", model="gpt-6.3-astra", instructions=os.environ["SYSTEM"], tools=tools)
 for number in range(24):
     Runner.run_sync(agent, f"Where is parcel {number}?")
