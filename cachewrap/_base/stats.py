@@ -98,6 +98,8 @@ class CacheStats:
     """By the words to add to `wrap`, an estimate of the further dollars that they would have saved, or lost."""
     held: float = 0.0
     """Seconds spent waiting for another call's cache entry."""
+    expires: float | None = None
+    """The Unix time at which the entry that this call left is expected to lapse. A sum has the latest."""
     changes: tuple[str, ...] = ()
     """What was changed in the request or, in observe mode, would have been."""
     miss: Miss | None = None
@@ -148,6 +150,7 @@ class CacheStats:
             writes_by_ttl=add_amounts(self.writes_by_ttl.copy(), other.writes_by_ttl),
             could_save_with=add_amounts(self.could_save_with.copy(), other.could_save_with),
             miss=max(filter(None, (self.miss, other.miss)), key=lambda miss: miss.tokens, default=None),
+            expires=max(filter(None, (self.expires, other.expires)), default=None),
             partial=self.partial or other.partial,
         )
 

@@ -1,10 +1,24 @@
 """A provider's token counters, in one shape for every API."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachewrap._base.data import Json, only
 from cachewrap._base.stats import add_amounts
+
+
+class Evidence(NamedTuple):
+    """What is known of a call, besides its counters, that bears on why it missed."""
+
+    dropped: Sequence[str] = ()
+    """The provider's reason for each reasoning item that it left out of the prompt."""
+    cleared: int = 0
+    """The tokens that the provider's context editing took out of the prompt."""
+    verdict: str = ""
+    """The provider's own name for why it missed."""
+    has_waited: bool = False
+    """The call was held until the entry that it should read had been written."""
 
 
 @dataclass

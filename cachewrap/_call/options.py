@@ -158,7 +158,9 @@ def _fits_rule(name: str, value: Any) -> bool:
         rows = value.items() if isinstance(value, dict) else ()
         return bool(rows) and all(re.fullmatch(r"[1-9]\d*[smh]", str(ttl)) and _is_amount(cost) for ttl, cost in rows)
     if name == "resets":
-        return isinstance(value, dict) and all(lost in ("tools", "system", "messages") for lost in value.values())
+        return isinstance(value, dict) and all(
+            lost in ("tools", "system", "messages", "perhaps") for lost in value.values()
+        )
     try:
         msgspec.convert(value, get_type_hints(Rules)[name])
     except msgspec.ValidationError:

@@ -16,9 +16,10 @@ from cachewrap._call.reporter import Reporter
 from cachewrap._core import feedback
 from cachewrap._core.changes import CHANGES
 from cachewrap._core.dry_runs import NO_REPLAY, DryRun, best_run, estimate, with_option
-from cachewrap._core.misses import explain, prompt_map, with_diagnosis, with_dropped_reasoning
+from cachewrap._core.misses import explain, prompt_map
 from cachewrap._core.pipeline import Planned
 from cachewrap._core.rates import Relation
+from cachewrap._dialects.reader import evidence
 from cachewrap._stats.collector import Record
 from cachewrap._store.store import MemoryStore
 
@@ -161,15 +162,15 @@ class Outcome:
             feedback.judge_miss(planned, usage, self._sent, now, was_held=bool(record.held))
             if usage.written and "writes" in traffic.suspended(now):
                 reporter.warn_of_unread_writes()
+        if planned.past.entries and (usage.read or usage.written or (usage.total or 0) >= planned.target.rules.minimum):
+            record.note_expiry(planned.past.entries[-1].expires)
         if planned.given.previous_id:
             return
-        miss, broke_at, changed_blocks = explain(planned, usage, self._sent, self._plans.if_on)
-        if dropped := record.reader.dropped_reasoning(record.about):
-            miss = with_dropped_reasoning(miss, dropped)
+        has_waited = self.hold is not None and 0 < record.held < self.hold.limit
+        known = evidence(record.about, has_waited)
+        miss, broke_at, changed_blocks = explain(planned, usage, self._sent, self._plans.if_on, known)
         if miss and record.purpose == "prewarm" and miss.reason not in ("below_minimum", "unsupported"):
             miss = None  # it is meant to write
-        if miss and isinstance(verdict := record.reader.diagnosis(record.about), str):
-            miss = with_diagnosis(miss, verdict)
         if usage.total and (miss or self._plans.if_on or self._plans.dry_runs):
             miss = self._weigh_options(planned, usage, miss, reporter)
         record.note_miss(miss, prompt_map(planned, usage, broke_at))

@@ -129,6 +129,7 @@ class StoredCaches:
             if name := stored.name:
                 outgoing.change(rest | {"cachedContent": name}, "read a stored cache")
                 record.note_request(outgoing.changes)
+                record.note_expiry(stored.expires)
                 return stored
         return None
 

@@ -1,39 +1,25 @@
-"""Says what changed between an earlier request and this one, and what the caller can do about it."""
+"""Says what changed between an earlier request and this one.
+
+The two are aligned by the digests of their blocks. Where they first part, some blocks were removed, some inserted, or
+both. That edit, and the kind of block that it is in, give the cause. The identical text behind it gives the loss.
+"""
 
 import re
-from collections.abc import Iterator
-from copy import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from cachewrap._base.data import common_length
-from cachewrap._base.stats import Miss, Reason
+from cachewrap._base.stats import Reason
 from cachewrap._core.editor import SYSTEM, TOOLS
 from cachewrap._core.head import pattern_for
 from cachewrap._core.match import common_prefix
 from cachewrap._core.memory import PastRequest
 from cachewrap._core.pipeline import Planned
 from cachewrap._core.prompt import SECTIONS
-from cachewrap._core.text import split_pieces
+from cachewrap._core.text import QUERY, split_pieces
 
-FIXES: dict[Reason, str] = {
-    "below_minimum": "Put more of the shared text in the prompt, or use a model with a lower minimum.",
-    "expired": "No lifetime here covers such a pause; keep_alive=True does, inside a step.",
-    "tools_changed": "Send the same tools in the same order every time, and restrict them with tool_choice.",
-    "system_changed": "Keep the system prompt the same, and put what changes on the newest turn.",
-    "message_changed": "Append to the history rather than editing it.",
-    "out_of_order": "Put the text that stays the same first.",
-    "reasoning_dropped": "Send everything ahead of a turn's reasoning exactly as it was sent then.",
-    "key_order": "Store the history and tools in a form that keeps the order of JSON keys.",
-    "history_trimmed": "Trim rarely and in large steps, so that the start stays the same for many turns.",
-    "setting_changed": "Keep that setting the same for the whole conversation.",
-    "beyond_lookback": "Mark the end of the previous request too, or leave cachewrap a free breakpoint slot.",
-    "too_early": "Raise hold, or call cachewrap.prewarm before the burst.",
-    "route_switched": "Keep a conversation on one model, key and endpoint.",
-    "unsupported": "If this model does cache, name what is behind it with model= or provider=.",
-    "provider_miss": "Check that no gateway spreads calls over accounts.",
-    "unknown": "Turn on diagnostics=True to ask the provider, where it has that.",
-}
 CHANGES: set[Reason] = {
     "tools_changed",
     "system_changed",
@@ -54,8 +40,31 @@ SHOWN = 60
 """With `show_text`, so many characters are quoted on each side of a change."""
 
 
-def miss(reason: Reason, detail: str, tokens: float = 0, place: str | None = None, fix: str = "") -> Miss:
-    return Miss(reason=reason, detail=detail, fix=fix or FIXES.get(reason, ""), tokens=round(tokens), place=place)
+class Finding(NamedTuple):
+    cause: str
+    """A key of `misses.CAUSES`."""
+    detail: str
+    """What happened. It may have `{place}` in it."""
+    place: str | None = None
+
+
+class Edit(NamedTuple):
+    """How many items were removed, and how many inserted, where two sequences part."""
+
+    removed: int
+    inserted: int
+    is_swap: bool
+    """Both sequences have the other's first item further on."""
+
+
+def align(before: Sequence[int], now: Sequence[int]) -> Edit:
+    """The edit at the start of two sequences. It ends at the nearest unique item, since many a reply is "OK"."""
+    counts = Counter(before)
+    unique = {item: index for index, item in enumerate(before) if counts[item] == 1}
+    meetings = [(unique[item], index) for index, item in enumerate(now) if item in unique]
+    removed, inserted = min(meetings, key=sum, default=(len(before), len(now)))
+    alike = common_length(before[:removed][::-1], now[:inserted][::-1])
+    return Edit(removed - alike, inserted - alike, bool(meetings) and now[0] in unique and before[0] in now)
 
 
 def place_at(planned: Planned, position: int, has_line: bool = True) -> str:
@@ -63,9 +72,7 @@ def place_at(planned: Planned, position: int, has_line: bool = True) -> str:
     prompt, given = planned.prompt, planned.given.draft
     index = prompt.count(position)
     (row, part), data = prompt.locate(index), prompt.data(index)
-    line_end = b"\n" if b"\n" in data or not data.startswith(b'{"') else b"\\n"
-    line = data.count(line_end, 0, position - prompt.ends[index])
-    has_lines = line_end in data
+    line, has_lines = data.count(b"\n", 0, position - prompt.ends[index]), b"\n" in data
     if row in prompt.draft.edited or prompt.draft.rows is not given.rows:
         wanted = next(filter(bytes.strip, data.split(b"\n")[line:]), data).decode(errors="replace")
         row -= len(prompt.draft.rows) - len(given.rows)
@@ -94,134 +101,198 @@ class Change:
         self.earlier = earlier
         self.prompt = prompt = planned.prompt
         self.position = common_prefix(prompt, earlier)
-        self.in_head = self.position < prompt.head_end
-        self.is_previous = earlier is planned.match.previous
-        self.block = prompt.count(min(self.position, prompt.end - 1))
-        self.blocks = [self.block, self.block - prompt.count(prompt.end)]
-        """The same block, counted from both ends."""
-        self.ours = prompt.outline(self.block)
-        self.theirs = earlier.outlines.get(self.block)
+        self.in_head = self.position < max(prompt.head_end, earlier.head_end)
+        self.continues = earlier is planned.match.previous
+        self.block = block = prompt.count(min(self.position, prompt.end - 1))
+        self.history = prompt.count(prompt.reply_start)
+        """How many blocks the conversation's previous request should have had."""
+        self.edit = align(earlier.blocks.digests[block:], prompt.blocks.digests[block : self.history])
+        self.ours = prompt.outline(block)
+        self.theirs = earlier.outlines.get(block)
         self.piece = common_length(self.ours.pieces, self.theirs.pieces) if self.theirs else 0
-        self.is_reordered = self.theirs is not None and self.ours.unordered == self.theirs.unordered != 0
-        self.runs = list(self._repeated_runs(max(self.position, planned.match.end)))
+        self.fields = self._changed_fields()
 
-        reusable = planned.match.end + sum(run.size for run in self.runs)
-        if self.is_reordered:  # the changed block could have been read as well
-            end = prompt.ends[self.block + 1]
-            reusable = max(reusable, end + sum(run.size for run in self.runs if run.start >= end))
-        self.reusable = min(reusable, prompt.end)
+        start = max(self.position, planned.match.end)
+        self.runs = list(self._repeated_runs(start))
+        self.reusable = start + sum(run.size for run in self.runs)
         """The bytes that could have been read had nothing come between."""
 
+    def _changed_fields(self) -> list[str] | None:
+        """The names of the fields that differ in the first changed block. It is None unless both blocks have fields."""
+        if not (self.theirs and 0 < len(self.theirs.fields) == len(self.ours.fields)):
+            return None
+        both = zip(self.prompt.fields(self.block), self.ours.fields, self.theirs.fields, strict=True)
+        return [name for (name, _), ours, theirs in both if ours != theirs]
+
     def _repeated_runs(self, start: int) -> Iterator[Run]:
-        prompt, earlier, ours = self.prompt, self.earlier, self.planned.past.outlines
-        first = prompt.count(start)
-        history = prompt.count(prompt.reply_start) if self.is_previous else 0
+        prompt, earlier, outlines = self.prompt, self.earlier, self.planned.past.outlines | self.prompt.outlines
         known: set[int] = set()
         for index, outline in earlier.outlines.items():
             if earlier.blocks.ends[index + 1] > start or index > self.block:
                 known.update(outline.pieces)
-        for index in range(first, prompt.count(prompt.end)):
-            position, size = prompt.ends[index], prompt.ends[index + 1] - prompt.ends[index]
-            if first < index < history and not (index in ours and index in earlier.outlines):
-                yield Run(position, size)  # it is too far inside a history to be remembered
-            elif index in ours and not known.isdisjoint(ours[index].pieces):
-                pieces = zip(prompt.pieces(index), ours[index].pieces, strict=True)
+        for index in range(prompt.count(start), prompt.count(prompt.end)):
+            position = prompt.ends[index]
+            if self._could_be_kept(index):
+                yield Run(position, prompt.ends[index + 1] - max(position, start))
+            elif index in outlines and not known.isdisjoint(outlines[index].pieces):
+                pieces = zip(prompt.pieces(index), outlines[index].pieces, strict=True)
                 for is_known, group in groupby(pieces, lambda piece: piece[1] in known):
                     stop = position + sum(len(piece) for piece, _ in group)
                     run = Run(max(position, start), stop - max(position, start))
-                    if is_known and run.size >= (min(SHORTEST_RUN, size) if index < history else SHORTEST_RUN):
+                    if is_known and run.size >= SHORTEST_RUN:
                         yield run
                     position = stop
 
-    def describe(self, tokens: float) -> Miss | None:
+    def _could_be_kept(self, index: int) -> bool:
+        """Whether a whole block says nothing new, so that the fix would have it read."""
+        if index == self.block and self.fields is not None and all(map(_is_label, self.fields)):
+            return True
+        is_new_text = self.in_head or not self.edit.removed or (self.theirs and not self.theirs.fields)
+        is_new = is_new_text and not self.edit.is_swap and index < self.block + self.edit.inserted
+        return self.continues and index < self.history and not is_new
+
+    # Causes
+
+    def find(self) -> Finding | None:
         prompt, past, earlier = self.prompt, self.planned.past, self.earlier
         if earlier.endpoint != past.endpoint:
             what = "model" if earlier.model != past.model else "API key or endpoint"
-            return miss("route_switched", f"the {what} differs from the previous request's", tokens, what)
+            return Finding("route_switched", "the {place} differs from the previous request's", what)
         if self.position >= min(earlier.end, prompt.end):
             return None
         starts = dict(zip(SECTIONS, (0, prompt.tools_end, prompt.head_end), strict=True))
-        for name, section in prompt.rules.resets.items():
-            if earlier.settings.get(name) != prompt.settings.get(name) and starts[section] <= self.position:
-                return miss("setting_changed", f"{name} changed", tokens, name)
-        is_in_tools = self.block == 0 and (prompt.tools_end or earlier.tools_end)
-        found = self._tools(tokens) if is_in_tools else self._moved_line(tokens) or self._text(tokens)
-        return found if past.texts is None else self._with_text(found)
+        for name in prompt.settings_unlike(earlier.settings):
+            if starts.get(prompt.rules.resets[name], prompt.end) <= self.position:
+                return Finding("setting_changed", "{place} changed", name)
+        if printed := self._printed_history():
+            return Finding("printed", "{place} has a conversation that is in the cache, printed as text", printed)
+        if self.block == 0 and (prompt.tools_end or earlier.tools_end):
+            return self._in_tools()
+        if self.in_head:
+            return self._moved_line() or self._in_text()
+        if self.continues or (self.block < self.history and not self._is_users_text()):
+            return self._in_history()
+        return self._in_block() or self._in_text()
 
-    def _tools(self, tokens: float) -> Miss:
+    def _printed_history(self) -> str | None:
+        """The place of a text of ours that has the lines of several of the earlier request's turns."""
+        prompt, earlier = self.prompt, self.earlier
+        if prompt.reply_end or not earlier.reply_end:
+            return None
+        turns = [one for index, one in earlier.outlines.items() if earlier.blocks.ends[index] >= earlier.head_end]
+        index = prompt.count(max(self.runs, key=lambda run: run.size).start) if self.runs else self.block
+        lines = set(prompt.outline(index).pieces)
+        if len({turn.longest for turn in turns} & lines) < 2:
+            return None
+        self.reusable = min(prompt.head_end + prompt.ends[index + 1] - prompt.ends[index], earlier.end)
+        return self._place(index)
+
+    def _in_tools(self) -> Finding:
         given, sent = self.planned.given.draft, self.prompt.draft.parts(TOOLS)
         now = self.ours.pieces if self.prompt.tools_end else ()
         before = self.theirs.pieces if self.theirs and self.earlier.tools_end else ()
         index = given.parts(TOOLS).index(sent[self.piece]) if self.piece < len(sent) else self.piece
         place = given.editor.place(TOOLS, index if now and before else None)
         if sorted(now) == sorted(before):
-            return miss("tools_changed", f"{place} is in another place in the list", tokens, place)
-        if self.is_reordered:
-            return miss("key_order", f"{place} has its JSON keys in another order", tokens, place)
-        added = len(now) - len(before) if now and before else 0
-        what = "was added" if added > 0 else "was removed" if added else "changed"
-        can_add = added > 0 and self.is_previous and self.prompt.rules.late_system and given.editor.late_tool
-        fix = f"Add it with {given.editor.late_tool}, which leaves `tools` as it was." if can_add else ""
-        return miss("tools_changed", f"{place} {what}", tokens, place, fix)
+            return Finding("tool moved", "{place} is in another place in the list", place)
+        if self.fields == []:
+            return Finding("key_order", "{place} has its JSON keys in another order", place)
+        edit = align(before[self.piece :], now[self.piece :])
+        if edit.removed == edit.inserted or not self.continues:
+            return Finding("tools_changed", "{place} changed", place)
+        if edit.removed > edit.inserted:
+            return Finding("tool removed", "{place} was removed", place)
+        return Finding("tool added", "{place} was added", place)
 
-    def _moved_line(self, tokens: float) -> Miss | None:
-        """The miss for a line that cachewrap has only now begun to move."""
+    def _in_history(self) -> Finding:
+        earlier, block, (removed, inserted, is_swap) = self.earlier, self.block, self.edit
+        place, ends = self._place(block), earlier.blocks.ends
+        if is_swap or (self.fields and self.theirs and sorted(self.ours.fields) == sorted(self.theirs.fields)):
+            return Finding("reordered", "the blocks from {place} on are in another order", place)
+        if not removed:
+            return Finding("inserted", "{place} was inserted into the history", place)
+        was_in_last_turn = ends[block] >= earlier.reply_end
+        if removed > inserted and not was_in_last_turn and earlier.blocks.rows_between(block, block + removed) > 1:
+            is_large = 2 * self.prompt.reply_start < earlier.end + earlier.head_end
+            return Finding("compacted" if is_large else "history_trimmed", "turns ahead of {place} were dropped", place)
+        is_shorter = self.prompt.ends[block + inserted] < ends[block + removed]
+        if was_in_last_turn and is_shorter and (not inserted or self._is_users_text()):
+            place = self._place(min(block, self.history - 1))
+            has_come_again = self.reusable > self.prompt.reply_start + SHORTEST_RUN
+            detail = "text that was sent with {place} is gone from there"
+            return Finding("same rider" if has_come_again else "rider", detail, place)
+        if not inserted:
+            return Finding("left out", "a block ahead of {place} was left out", place)
+        if found := self._in_block():
+            return found
+        if 2 * len(self.prompt.data(block)) < ends[block + 1] - ends[block]:
+            return Finding("shortened", "{place} was replaced by something shorter", place)
+        if self._is_users_text():
+            return self._in_text()
+        what = f"the {self.fields[0]} of " if self.fields else ""
+        return Finding("message_changed", what + "{place} changed", self._line())
+
+    def _in_block(self) -> Finding | None:
+        """The cause, if the first changed block says the same as before in another way."""
+        place = self._place(self.block)
+        if self.fields is None or not all(map(_is_label, self.fields)):
+            return None
+        if not self.fields:
+            return Finding("key_order", "{place} has its JSON keys in another order, or spaced otherwise", place)
+        cause = "signed URL" if QUERY in self.fields else "new id"
+        return Finding(cause, f"the {self.fields[0]} of {{place}} changed", place)
+
+    def _moved_line(self) -> Finding | None:
+        """The cause, if it is a line that cachewrap has only now begun to move."""
         layout, before = self.planned.arranged.layout, self.earlier.values
         one = next((one for one in layout.moved if before.get(one.key, one.value) != one.value), None)
-        if not (self.in_head and one and (self.earlier.moved != len(layout.moved) or one in layout.late)):
+        if not (one and (self.earlier.moved != len(layout.moved) or one in layout.late)):
             return None
         place = one.lines.place(self.planned.given.draft)
-        return replace(miss("system_changed", f"{place} changed, so cachewrap now moves it", tokens, place), fix="")
+        return Finding("moved", "{place} changed, so cachewrap now moves it", place)
 
-    def _text(self, tokens: float) -> Miss:
-        planned, prompt, earlier, block = self.planned, self.prompt, self.earlier, self.block
-        head, earlier_head = prompt.count(prompt.head_end), earlier.blocks.ends.index(earlier.head_end)
-        whole = place_at(planned, prompt.ends[block], has_line=False)
-        if head <= block < earlier_head:
-            place = prompt.draft.editor.place(SYSTEM, None)
-            return miss("system_changed", f"{place} was shortened", tokens, place)
-        if self.is_reordered:
-            return miss("key_order", f"{whole} has its JSON keys in another order", tokens, whole)
-        if not self.in_head and self.is_previous:
-            is_reply = prompt.draft.role(prompt.row_of(block)) == "assistant"
-            if is_reply and prompt.blocks.digests[block] in earlier.blocks.digests[block + 1 : block + 2]:
-                fix = "Send earlier replies back whole, with their reasoning."
-                return miss("message_changed", f"the block ahead of {whole} was left out", tokens, whole, fix)
-            is_shorter = len(earlier.blocks.digests) - earlier_head > prompt.count(prompt.reply_start) - head
-            if is_shorter and self.position < prompt.reply_start:
-                return miss("history_trimmed", f"{whole} no longer follows the same history", tokens, whole)
-        reason: Reason = "system_changed" if self.in_head else "message_changed"
-        position = prompt.piece_start(block, min(self.piece, len(self.ours.pieces) - 1))
-        place = place_at(planned, min(position, prompt.ends[block + 1] - 1)) if self.theirs else whole
-        return (
-            self._out_of_order(reason, place, tokens) if self.runs else miss(reason, f"{place} changed", tokens, place)
-        )
-
-    def _out_of_order(self, reason: Reason, place: str, tokens: float) -> Miss:
+    def _in_text(self) -> Finding:
         """One change is reported as such. A second at the same place shows that the order is wrong."""
-        largest = max(run.size for run in self.runs)
-        same = place_at(self.planned, next(run.start for run in self.runs if run.size * 4 >= largest))
-        is_pattern = not set(self.blocks).isdisjoint(self.planned.traffic.route.last_changes)
-        fix = ""
-        if self.in_head and self.is_previous:
-            fix = f"Move what varies at {place} to the newest turn, behind the history."
-        elif self.in_head or is_pattern:
-            fix = f"Move what varies at {place} behind the identical text, which starts at {same}."
-        if fix and self._may_be_declared():
-            fix += " Or declare that line with volatile=; show_text=True gives the pattern."
-        if is_pattern:
-            return miss("out_of_order", f"{place} varies, and identical text follows at {same}", tokens, place, fix)
-        return miss(reason, f"{place} changed", tokens, place, fix)
+        prompt, place = self.prompt, self._line()
+        if self.in_head and self.position >= prompt.head_end:
+            return Finding("system_changed", "{place} was shortened", prompt.draft.editor.place(SYSTEM, None))
+        if self.runs and not set(self.blocks).isdisjoint(self.planned.traffic.route.last_changes):
+            largest = max(run.size for run in self.runs)
+            same = place_at(self.planned, next(run.start for run in self.runs if run.size * 4 >= largest))
+            cause = "varies in conversation" if self.continues else "out_of_order"
+            return Finding(cause, f"{{place}} varies, and identical text follows at {same}", place)
+        if not self.in_head:
+            return Finding("message_changed" if self.continues else "message differs", "{place} changed", place)
+        return Finding("system_changed" if self.continues else "system differs", "{place} changed", place)
 
-    def _may_be_declared(self) -> bool:
+    # Places and text
+
+    @property
+    def blocks(self) -> list[int]:
+        """The first changed block, counted from both ends."""
+        return [self.block, self.block - self.prompt.count(self.prompt.end)]
+
+    def _is_users_text(self) -> bool:
+        draft, (row, part) = self.prompt.draft, self.prompt.locate(self.block)
+        return draft.is_users_own(row) and draft.is_plain_text(draft.parts(row)[part])
+
+    def _place(self, index: int) -> str:
+        return place_at(self.planned, self.prompt.ends[index], has_line=False)
+
+    def _line(self) -> str:
+        position = self.prompt.piece_start(self.block, min(self.piece, len(self.ours.pieces) - 1))
+        return place_at(self.planned, min(position, self.prompt.ends[self.block + 1] - 1), has_line=bool(self.theirs))
+
+    def may_be_declared(self) -> bool:
         """Whether one line of the system prompt differs, and moving it to the end of that would be enough."""
-        if not (self.theirs and self.in_head and self.prompt.may_cut) or self.planned.match.previous:
+        if not (self.theirs and self.in_head and self.prompt.may_cut) or self.continues or self.ours.fields:
             return False
         rest = self.ours.pieces[self.piece + 1 :]
         is_the_only_change = bool(rest) and rest == self.theirs.pieces[self.piece + 1 :]
         return is_the_only_change and len(self.prompt.pieces(self.block)[self.piece]) < LONGEST_DECLARED
 
-    def _with_text(self, found: Miss) -> Miss:
+    def text(self) -> str:
+        """The changed line before and after, for `show_text`."""
         ours, theirs = self.prompt.pieces(self.block), split_pieces((self.earlier.texts or {}).get(self.block, b""))
         before, after = (
             b"".join(side[self.piece :][:1]).decode(errors="ignore").rstrip("\n") for side in (theirs, ours)
@@ -229,7 +300,12 @@ class Change:
         same = common_length(before, after)
         text = " -> ".join(side[max(same - SHOWN, 0) : same + SHOWN] for side in (before, after))
         # The pattern quotes the prompt, so it goes with the text, which is never logged.
-        label = re.match(r"\D{2,40}[^\w]", after[:same]) if self._may_be_declared() else None
+        label = re.match(r"\D{2,40}[^\w]", after[:same]) if self.may_be_declared() else None
         if label and sum(line.startswith(label[0].encode()) for line in ours) == 1:
             text += f" (volatile pattern: {pattern_for(label[0])})"
-        return replace(found, text=text)
+        return text
+
+
+def _is_label(field: str) -> bool:
+    """Whether a field only names something, so that the block says the same whatever its value."""
+    return field in ("id", QUERY) or field.endswith(("_id", "Id"))

@@ -11,9 +11,8 @@ from cachewrap._base.data import Json, combine, digest
 from cachewrap._base.stats import Miss
 from cachewrap._base.usage import Usage
 from cachewrap._core import append_only
-from cachewrap._core.changes import miss
 from cachewrap._core.feedback import expected_usage
-from cachewrap._core.misses import NOTICEABLE
+from cachewrap._core.misses import NOTICEABLE, miss
 from cachewrap._core.pipeline import Fallback, Planned, Request
 
 NO_REPLAY: Json = {"replays_thinking": False}
@@ -92,6 +91,8 @@ def _loss(planned: Planned) -> float:
 
 def with_option(found: Miss | None, run: DryRun, planned: Planned) -> Miss:
     """The miss with the option as its first fix, since the prompt may belong to a library."""
+    if found and not (found.tokens or planned.recent):  # nothing is known yet of what will be read again
+        return found
     if not (found and found.tokens):
         whose = "your own breakpoints" if planned.prompt.breakpoints else "the provider's own breakpoint"
         found = miss("unmarked", f"{whose} wrote text that is seldom read")

@@ -45,8 +45,6 @@ class Editor:
     """Where the provider can mark the newest turn itself, it does so unless told not to."""
     beta_header: ClassVar[str] = ""
     """The header that names a request's betas, in a format where changing them can lose the cache."""
-    late_tool: ClassVar[str] = ""
-    """How a tool is added in mid-conversation, in words for the caller."""
     effort_field: ClassVar[str] = ""
     """The field that holds a request's `effort`."""
     prefix_fields: ClassVar[frozenset[str]] = frozenset()

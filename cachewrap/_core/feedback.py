@@ -17,7 +17,7 @@ SECOND_TURN_WEIGHT = 0.25
 def learn(planned: Planned, memory: Memory, usage: Usage, response_id: str | None, upstream: str | None = None) -> None:
     prompt, past = planned.prompt, planned.past
     cached = (usage.total or 0) if usage.written is None else (usage.read or 0) + usage.written
-    answer = Answer(response_id, 0 if usage.passes else cached, upstream)
+    answer = Answer(response_id, 0 if usage.passes else cached, upstream, usage.read or 0)
     memory.record_answer(past, answer, planned.target.editor.may_be_continued(planned.given.draft.given))
     if usage.read:
         planned.traffic.record_hit()

@@ -70,6 +70,7 @@ class Answer(NamedTuple):
     """The tokens up to the request's last entry, by the provider's count."""
     upstream: str | None = None
     """Who served it, if a gateway says."""
+    read: int = 0
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -1,29 +1,100 @@
-"""Says why a call read less than it could have. The provider's counters decide whether it did; digests say where."""
+"""Says why a call read less than it could have, and what to do. The provider's counters decide whether it did."""
 
+from collections.abc import Sequence
 from copy import replace
 from typing import NamedTuple
 
 from cachewrap._base.stats import Miss, PromptMap, Reason
-from cachewrap._base.usage import Usage
-from cachewrap._core.changes import CHANGES, Change, miss, place_at
+from cachewrap._base.usage import Evidence, Usage
+from cachewrap._core.changes import CHANGES, Change, Finding, place_at
 from cachewrap._core.editor import SYSTEM
 from cachewrap._core.memory import Entry, PastRequest
 from cachewrap._core.pipeline import Planned
 from cachewrap._core.rates import Relation
 
+_MOVE = "Move what varies at {place} behind the identical text that follows it."
+_ON_NEWEST_TURN = "Keep {place} as it was first sent. Add what changes to the newest turn, and leave it there."
+_ALLOWED_TOOLS = "Leave `tools` as it was, and give `tool_choice` a list of allowed_tools."
+CAUSES: dict[str, tuple[Reason, str]] = {
+    # A conversation was changed.
+    "tools_changed": ("tools_changed", "Send the same tools every time, with nothing in them that varies."),
+    "tool moved": ("tools_changed", "Send the tools in the same order every time."),
+    "tool added": ("tools_changed", "Send every tool that a conversation may need from its first request on."),
+    "tool removed": ("tools_changed", "Keep sending that tool, and answer any call of it with an error."),
+    "setting_changed": ("setting_changed", "Keep {place} the same in all calls that share a prefix."),
+    "route_switched": ("route_switched", "Keep a conversation on one model, key and endpoint."),
+    "system_changed": ("system_changed", _ON_NEWEST_TURN),
+    "varies in conversation": ("out_of_order", _ON_NEWEST_TURN),
+    "message_changed": ("message_changed", "Send earlier turns again exactly as they were first sent."),
+    "inserted": ("message_changed", "Add new text to the newest turn, and leave it there."),
+    "left out": ("message_changed", "Send earlier turns back whole, with their reasoning and their files."),
+    "shortened": ("message_changed", "Leave old results whole, or shorten many at once and seldom."),
+    "reordered": ("message_changed", "Store calls and results in the order in which they were first sent."),
+    "new id": ("message_changed", "Store each id with the history, rather than making it anew."),
+    "signed URL": ("message_changed", "Sign each URL once for the whole conversation, or send the file itself."),
+    "rider": ("message_changed", "Leave what was added to a turn in the history, as it was sent."),
+    "same rider": ("out_of_order", "Send that text once, in the system prompt, rather than on each newest turn."),
+    "key_order": ("key_order", "Store the history and the tools as the very JSON that was first sent."),
+    "history_trimmed": ("history_trimmed", "Drop turns seldom and many at once, so that the rest stays the same."),
+    "compacted": ("history_trimmed", ""),
+    "printed": ("message_changed", "Send the conversation as it was, and ask for what you need in one more message."),
+    # A request differs from the others of its route.
+    "system differs": ("system_changed", _MOVE),
+    "message differs": ("message_changed", ""),
+    "out_of_order": ("out_of_order", _MOVE),
+    "moved": ("system_changed", ""),
+    "late tools": ("system_changed", "Move that text to the first user message."),
+    # The provider changed the prompt.
+    "cleared": ("history_trimmed", "Raise clear_at_least, so that more is cleared at once and less often."),
+    "reasoning_dropped": ("reasoning_dropped", "Send all that is ahead of a turn's reasoning as it was sent then."),
+    "foreign reasoning": ("reasoning_dropped", "Keep a conversation with one model, organization and end user."),
+    "old reasoning": ("reasoning_dropped", ""),
+    # Nothing changed.
+    "first_use": ("first_use", ""),
+    "below_minimum": ("below_minimum", ""),
+    "unsupported": ("unsupported", "If this model does cache, name what is behind it with model= or provider=."),
+    "expired": ("expired", ""),
+    "short ttl": ("expired", "Add {option} to wrap."),
+    "own short ttl": ("expired", "Your own breakpoints last too short a time: add {option} to wrap."),
+    "not kept alive": ("expired", "Add {option} to wrap, and make these calls inside one step."),
+    "beyond_lookback": ("beyond_lookback", "Mark the end of the previous request too."),
+    "too_early": ("too_early", 'Let the first call\'s entry be written: use mode="on", and a longer hold.'),
+    "upstream": ("route_switched", "Have the gateway keep to one upstream provider."),
+    "provider_miss": ("provider_miss", ""),
+    "not stored": ("provider_miss", "Add {option} to wrap."),
+    "unmarked": ("unmarked", ""),
+    "observed": ("unmarked", 'With mode="on", cachewrap writes this prefix.'),
+    "unmarkable": ("unmarked", "Put the shared text in an opening message."),
+    "uncut": ("unmarked", "Pass the text as two blocks, the second starting at {place}."),
+    "one line": ("unmarked", "Pass the text at {place} as two blocks, or put a line break ahead of what changes."),
+    "unknown": ("unknown", ""),
+}
+"""Each cause's reason, and its fix if it has one."""
+OWN_FORMS = {
+    ("tool added", "messages"): "Leave `tools` as it was, and add it in a system message with a tool_addition block.",
+    ("tool removed", "messages"): "Leave `tools` as it was, and send a system message with a tool_removal block.",
+    ("tool added", "responses"): "Leave `tools` as it was, and add it with an additional_tools item in the input.",
+    ("tool removed", "responses"): _ALLOWED_TOOLS,
+    ("tool removed", "chat"): _ALLOWED_TOOLS,
+}
+"""By cause and API, the provider's own way to make a change and keep the cache, on models that take late messages."""
+
 NOTICEABLE, NOTICEABLE_SHARE = 200, 0.05
 """A loss of fewer tokens than this, or of less than this share of what could have been read, is no miss."""
-ROUGHLY = 1.15
-"""The tokens in a part of a prompt are estimated from its bytes, and may be overstated this much."""
-_UNMARKABLE = "Put the shared text in an opening message."
-_DIAGNOSED: dict[str, Reason] = {
+ROUGHLY, AT_WORST = 1.15, 3
+"""The tokens in a part of a prompt are estimated from its bytes, and are overstated by up to so much."""
+MOST_UPKEEP = 0.2
+"""Keep-alive is offered only where its pings would cost less than this share of the loss."""
+_DIAGNOSED = {
     "model_changed": "route_switched",
     "tools_changed": "tools_changed",
     "system_changed": "system_changed",
     "messages_changed": "message_changed",
     "input_changed": "message_changed",
-    "context_compacted": "history_trimmed",
+    "context_compacted": "compacted",
 }
+_DROPPED = {"prefix": "reasoning_dropped", "turn_boundary": "old reasoning"}
+_NO_EVIDENCE = Evidence()
 
 
 class Explanation(NamedTuple):
@@ -34,32 +105,49 @@ class Explanation(NamedTuple):
     """The block of that change, counted from both ends, for the route to remember."""
 
 
-def explain(planned: Planned, usage: Usage, sent: float, if_on: Planned | None = None) -> Explanation:
+def miss(cause: str, detail: str, tokens: float = 0, place: str | None = None, option: str | None = None) -> Miss:
+    reason, fix = CAUSES[cause]
+    fix = fix.format(place=place or "that part", option=option)
+    detail = detail.replace("{place}", place or "")
+    return Miss(reason=reason, detail=detail, fix=fix, option=option, tokens=round(tokens), place=place)
+
+
+def explain(
+    planned: Planned, usage: Usage, sent: float, if_on: Planned | None = None, evidence: Evidence = _NO_EVIDENCE
+) -> Explanation:
     """In observe mode, `if_on` is the call as mode "on" would have planned it."""
-    explainer = _Explainer(planned, usage, if_on or planned)
-    found, change = explainer.explain(sent), explainer.change
-    if found and found.tokens and planned.arranged.is_bound and planned.target.rules.caching == "unknown":
+    explainer = _Explainer(planned, usage, sent, if_on or planned, evidence)
+    found, change = explainer.explain(), explainer.change
+    if evidence.dropped:
+        found = _with_dropped_reasoning(found, evidence.dropped)
+    if not found:
+        return Explanation(None, None, [])
+    if evidence.verdict.endswith(("_changed", "_compacted")):
+        found = _with_verdict(found, evidence.verdict)
+    if found.tokens and planned.arranged.is_bound and planned.target.rules.caching == "unknown":
         alias = "No rule knows this model, so nothing is moved or cut for it: name it with model=."
         found = replace(found, fix=f"{alias} {found.fix}".strip())
-    if not (found and change) or found.reason == "route_switched":
+    if not change or found.reason == "route_switched":
         return Explanation(found, None, [])
     return Explanation(found, change.position, change.blocks if change.runs else [])
 
 
-def with_diagnosis(found: Miss, verdict: str) -> Miss:
+def _with_verdict(found: Miss, verdict: str) -> Miss:
     """The provider's own verdict decides where we have none, and is quoted beside ours otherwise."""
-    reason = _DIAGNOSED.get(verdict) or ("setting_changed" if verdict.endswith("_changed") else None)
-    if reason and found.reason in ("unknown", "provider_miss"):
-        return miss(reason, f"the provider reports {verdict}", found.tokens)
-    return replace(found, detail=f"{found.detail}; the provider reports {verdict}") if reason else found
+    if found.reason in ("unknown", "provider_miss"):
+        return miss(_DIAGNOSED.get(verdict, "setting_changed"), f"the provider reports {verdict}", found.tokens)
+    return replace(found, detail=f"{found.detail}; the provider reports {verdict}")
 
 
-def with_dropped_reasoning(found: Miss | None, count: int) -> Miss:
+def _with_dropped_reasoning(found: Miss | None, reasons: Sequence[str]) -> Miss | None:
     """Lost reasoning changes the answer as well as the bill, so it comes before the change that caused it."""
-    detail = f"the provider dropped {count} earlier reasoning {'item' if count == 1 else 'items'}"
+    detail = f"the provider dropped {len(reasons)} of the earlier reasoning items ({reasons[0]})"
     if found and found.reason in CHANGES:
         return replace(found, reason="reasoning_dropped", detail=f"{found.detail}, and {detail}")
-    return miss("reasoning_dropped", detail, found.tokens if found else 0)
+    cause = _DROPPED.get(reasons[0].removesuffix("_mismatch").removesuffix("_binding"), "foreign reasoning")
+    if cause == "reasoning_dropped" or (found and found.reason == "provider_miss"):
+        return miss(cause, detail, found.tokens if found else 0)
+    return found
 
 
 def prompt_map(planned: Planned, usage: Usage, broke_at: int | None) -> PromptMap:
@@ -78,23 +166,28 @@ def prompt_map(planned: Planned, usage: Usage, broke_at: int | None) -> PromptMa
 
 
 class _Explainer:
-    def __init__(self, planned: Planned, usage: Usage, if_on: Planned) -> None:
+    def __init__(self, planned: Planned, usage: Usage, sent: float, if_on: Planned, evidence: Evidence) -> None:
         self.planned = planned
-        self.if_on = if_on
         self.usage = usage
+        self.sent = sent
+        self.if_on = if_on
+        self.evidence = evidence
         self.prompt = planned.prompt
         self.rules = planned.prompt.rules
         self.match = planned.match
         self.past = planned.past
-        self.read = usage.read or 0
+        self.read = (usage.read or 0) + evidence.cleared
+        """What the provider cleared from the prompt is no loss, so it counts as read."""
         self.uncached = planned.prompt.uncached_bytes
-        measured = (usage.total or 0) / (self.prompt.end + self.uncached)
+        measured = ((usage.total or 0) + evidence.cleared) / (self.prompt.end + self.uncached)
         self.per_byte = planned.tokens_per_byte if usage.passes else measured
         self.change: Change | None = None
 
-    def explain(self, sent: float) -> Miss | None:
+    def explain(self) -> Miss | None:
         prompt, match, rules, usage = self.prompt, self.match, self.rules, self.usage
         if not usage.total or (self.read and usage.passes):  # each pass counts its reads again
+            return None
+        if self.read and match.relation == Relation.APPENDED and not (self.uncached or self._lost(match.end)):
             return None
         untouched = not self.read and not usage.written
         if untouched and (
@@ -104,17 +197,17 @@ class _Explainer:
         if untouched and rules.caches and usage.total < rules.minimum:
             return miss("below_minimum", f"{usage.total:,} tokens is under this model's minimum of {rules.minimum:,}")
 
-        if self.read and self._has_read_its_entry(sent):
+        if self.read < min(rules.minimum, NOTICEABLE):  # a chat template's first tokens are in every prompt
+            self.read = 0
+        elif self._has_read_its_entry():
             self.read = round(self.planned.plan.read * self.per_byte)
         if match.relation != Relation.APPENDED and (found := self._changed()):
             return found
         if tokens := self._lost(match.end):
-            return self._unchanged(tokens, sent)
+            return self._unchanged(tokens)
         if self.uncached * self.per_byte >= NOTICEABLE and self.planned.recent:
-            place = prompt.draft.editor.place(SYSTEM, None)
-            detail = f"this model puts {place} after the input, where they are never cached"
-            fix = "Send that text as an opening developer message instead."
-            return miss("unmarked", detail, self.uncached * self.per_byte, place, fix)
+            detail = "this model puts {place} after the input, where they are never cached"
+            return miss("unmarkable", detail, self.uncached * self.per_byte, prompt.draft.editor.place(SYSTEM, None))
         if self.read:
             return None
         if untouched and rules.caches and match.end and match.end >= prompt.head_end:
@@ -130,106 +223,130 @@ class _Explainer:
         lost = tokens - self.read
         return lost if tokens >= self.rules.minimum and lost >= max(NOTICEABLE, tokens * NOTICEABLE_SHARE) else 0
 
-    def _has_read_its_entry(self, sent: float) -> bool:
+    def _has_read_its_entry(self) -> bool:
         """Bytes are a poor measure of tokens, so a read is taken to be the one expected unless something shows not."""
         position = self.planned.plan.read
-        if self.read >= position * self.per_byte or self.rules.late_tools:
+        if not self.read < position * self.per_byte < self.read * AT_WORST or self.rules.late_tools:
             return False
         writer = self.match.last_sender(position)
+        if self.evidence.cleared or self.evidence.dropped:
+            return False
         if writer.answer.cached and writer.entries and writer.entries[-1].position == position:
             return self.read >= writer.answer.cached / ROUGHLY
-        return self._unread(0, sent).reason == "provider_miss"
+        return self._unread(0).reason == "provider_miss"
+
+    # The request changed
 
     def _changed(self) -> Miss | None:
         """The change from an earlier request that cost most."""
-        end = self.match.end
-        if (self.prompt.end - end) * self.per_byte < NOTICEABLE:
-            return None
         changes = [Change(self.planned, earlier) for earlier in self._comparisons()]
         for change in sorted(changes, key=lambda change: change.reusable, reverse=True):
-            gained = (change.reusable - end) * self.per_byte
+            gained = (change.reusable - self.match.end) * self.per_byte
             is_costly = gained >= max(NOTICEABLE, change.reusable * self.per_byte * NOTICEABLE_SHARE)
-            if is_costly and (tokens := self._lost(change.reusable)) and (found := change.describe(tokens)):
+            # However little follows a change, it loses the entry at the end of the previous request.
+            is_costly = is_costly or (change.continues and not self._lost(self.planned.plan.read))
+            if is_costly and (finding := change.find()) and (tokens := self._lost(change.reusable)):
                 self.change = change
-                return found
+                return self._with_fix(finding, change, tokens)
         return None
 
     def _comparisons(self) -> list[PastRequest]:
         """Earlier requests whose text this one might have read, had it been arranged as they were."""
-        if self.match.previous:
-            return [self.match.previous]
         oldest = self.past.time - max(self.rules.premiums)
+        if previous := self.match.previous:
+            has_lapsed = previous.entries and previous.entries[-1].expires < self.past.time
+            return [] if has_lapsed and self.match.cached.lapsed else [previous]
+        if (self.prompt.end - self.match.end) * self.per_byte < NOTICEABLE:
+            return []
         return [
             past
             for past in dict.fromkeys(self.planned.recent)
             if past.time >= oldest and (past.endpoint == self.past.endpoint or past.head == self.past.head)
         ]
 
-    def _unchanged(self, tokens: float, sent: float) -> Miss:
+    def _with_fix(self, finding: Finding, change: Change, tokens: float) -> Miss:
+        found = miss(finding.cause, finding.detail, tokens, finding.place)
+        fix = found.fix
+        if self.rules.late_system:
+            fix = OWN_FORMS.get((finding.cause, self.planned.target.editor.name), fix)
+        if fix and change.may_be_declared():
+            fix += " Or declare that line with volatile=; show_text=True gives the pattern."
+        is_quoted = self.past.texts is not None and found.reason not in ("route_switched", "setting_changed")
+        return replace(found, fix=fix, text=change.text() if is_quoted else None)
+
+    # The request did not change
+
+    def _unchanged(self, tokens: float) -> Miss:
         prompt, match, plan, rules = self.prompt, self.match, self.planned.plan, self.rules
         if rules.late_tools and 0 < prompt.tools_end <= match.end < prompt.head_end:
-            place, fix = place_at(self.planned, match.end), "Move that text to the first user message."
-            detail = f"{place} changed, and this provider puts the tools behind it"
-            return miss("system_changed", detail, tokens, place, fix)
+            detail = "{place} changed, and this provider puts the tools behind it"
+            return miss("late tools", detail, tokens, place_at(self.planned, match.end))
         if plan.read and self._lost(plan.read):
-            return self._unread(tokens, sent)
+            return self._unread(tokens)
         if match.cached.entries and self._lost(match.cached.entries[-1].position):
             place = place_at(self.planned, match.cached.entries[-1].position - 1, has_line=False)
-            return miss("beyond_lookback", f"the cached prefix ends at {place}, beyond the lookback", tokens, place)
+            return miss("beyond_lookback", "the cached prefix ends at {place}, beyond the lookback", tokens, place)
         if match.cached.lapsed and self._lost(match.cached.lapsed[-1].position):
             return self._expired(match.cached.lapsed[0], tokens)
         if not rules.caches:
             return miss("unknown", "an unchanged prefix was not read, and this endpoint's rules are not known", tokens)
         return self._unwritten(tokens)
 
-    def _unread(self, tokens: float, sent: float) -> Miss:
+    def _unread(self, tokens: float) -> Miss:
         """The entry was written, and we took it to be alive."""
-        past, position = self.past, self.planned.plan.read
+        prompt, past, position = self.prompt, self.past, self.planned.plan.read
         writer = self.match.last_sender(position)
-        if writer.ready is None or writer.ready > sent:
+        if self.evidence.cleared:
+            return miss("cleared", "the provider's context editing cleared earlier turns", tokens, "context_management")
+        if (writer.ready is None or writer.ready > self.sent) and not self.evidence.has_waited:
             return miss("too_early", "sent before the first write of this prefix was readable", tokens)
-        if writer.betas != past.betas and (header := self.prompt.draft.editor.beta_header):
-            return miss("setting_changed", f"the {header} header changed", tokens, header)
+        header = prompt.draft.editor.beta_header if writer.betas != past.betas else ""
+        if setting := header or next(prompt.settings_unlike(writer.settings), ""):
+            return miss("setting_changed", "{place} changed", tokens, setting)
         if writer.answer.upstream and past.answer.upstream and writer.answer.upstream != past.answer.upstream:
             detail = f"the gateway went from {writer.answer.upstream} to {past.answer.upstream}"
-            return miss("route_switched", detail, tokens, "upstream", "Have the gateway keep to one upstream provider.")
+            return miss("upstream", detail, tokens, "upstream")
         size, least = round(position * self.per_byte), self.rules.minimum
-        if not self.read and position < self.prompt.end and size < least * ROUGHLY:
+        if not self.read and position < prompt.end and size < least * ROUGHLY:
             return miss("below_minimum", f"about {size:,} shared tokens may be under the minimum of {least:,}")
-        return miss("provider_miss", "the provider missed a prefix that had not changed", tokens)
+        detail = (
+            "the provider missed a prefix that had not changed: it was evicted, or is on another machine or account"
+        )
+        # A stored cache turns the implicit one off, so it must hold most of the prompt, and that one must keep missing.
+        stored = position if self.match.relation == Relation.OPENING else prompt.head_end
+        keeps_missing = writer.match >= position and not writer.answer.read
+        if self.rules.storage_price and keeps_missing and 2 * stored > prompt.end:
+            return miss("not stored", detail, tokens, option="stored_caches=True")
+        return miss("provider_miss", detail, tokens)
 
     def _expired(self, entry: Entry, tokens: float) -> Miss:
-        rules, idle = self.rules, self.past.time - entry.touched
-        longer = next((life for life in rules.premiums if life > idle), None)
+        rules, request, idle = self.rules, self.planned.given.request, self.past.time - entry.touched
         detail = f"the entry expired: idle for {_duration(idle)}, kept for {rules.ttl(entry.lifetime)}"
-        if longer and any(lifetime < longer for _, lifetime in self.prompt.breakpoints):
-            option = 'breakpoints="replace"'
-            fix = f"Your own breakpoints last too short a time: add {option} to wrap, or give them a longer ttl."
-            return replace(miss("expired", detail, tokens, fix=fix), option=option)
-        fix = f'Use ttl="{rules.ttl(longer)}", or keep_alive=True inside a step.' if longer else ""
-        return miss("expired", detail, tokens, fix=fix)
+        if longer := next((life for life in rules.premiums if life > idle), None):
+            if any(lifetime < longer for _, lifetime in self.prompt.breakpoints):
+                return miss("own short ttl", detail, tokens, option='breakpoints="replace"')
+            return miss("short ttl", detail, tokens, option=f'ttl="{rules.ttl(longer)}"')
+        pings = idle // entry.lifetime * rules.read
+        would_pay = pings <= (rules.premiums[rules.default_lifetime] - rules.read) * MOST_UPKEEP
+        if would_pay and not request.kept_alive and request.target.editor.warms_cheaply(request.body):
+            return miss("not kept alive", detail, tokens, option="keep_alive=True")
+        return miss("expired", detail, tokens)
 
     def _unwritten(self, tokens: float) -> Miss:
         planned, prompt, end = self.planned, self.prompt, self.match.end
         if self.rules.caching == "markers" and not self.if_on.prompt.markable_at(end) and prompt.count(end):
             place = place_at(planned, end - 1, has_line=False).partition("[")[0]
-            return miss("unmarked", f"{place} cannot carry a breakpoint", tokens, place, _UNMARKABLE)
+            return miss("unmarkable", "{place} cannot carry a breakpoint", tokens, place)
         if any(position <= end and self._lost(position) for position in planned.plan.writes):
             return miss("first_use", "this prefix is shared for the first time, and has now been written", tokens)
-        if self.if_on.adds_breakpoints and self._lost_between(self.if_on.prompt.cut_at(end), end):
-            place = place_at(planned, end)
-            fix = f"Pass the text as two blocks, the second starting at {place}."
-            if not prompt.data(index := prompt.count(end))[: end - prompt.ends[index]].endswith(b"\n"):
-                fix = f"Pass the text at {place} as two blocks, or put a line break ahead of the part that changes."
-            if not prompt.markable_part(index):
-                fix = _UNMARKABLE
-            return miss("unmarked", f"the shared text ends inside a block, ahead of {place}", tokens, place, fix)
+        if self.if_on.adds_breakpoints and (end - self.if_on.prompt.cut_at(end)) * self.per_byte >= NOTICEABLE:
+            index = prompt.count(end)
+            cause = "uncut" if prompt.data(index)[: end - prompt.ends[index]].endswith(b"\n") else "one line"
+            detail = "the shared text ends inside a block, ahead of {place}"
+            return miss(cause if prompt.markable_part(index) else "unmarkable", detail, tokens, place_at(planned, end))
         is_ours_to_fix = self.if_on is not planned and (self.if_on.plan.read or self.if_on.plan.writes)
-        fix = 'With mode="on", cachewrap writes this prefix.' if is_ours_to_fix else ""
-        return miss("unmarked", "this prefix was sent before, but no breakpoint wrote it", tokens, fix=fix)
-
-    def _lost_between(self, start: int, stop: int) -> bool:
-        return (stop - start) * self.per_byte >= NOTICEABLE
+        detail = "this prefix was sent before, but no breakpoint wrote it"
+        return miss("observed" if is_ours_to_fix else "unmarked", detail, tokens)
 
 
 def _duration(seconds: float) -> str:

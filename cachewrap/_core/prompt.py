@@ -9,6 +9,7 @@ The order of JSON keys is part of a block. Its breakpoints are not.
 import re
 from array import array
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from cachewrap._base.data import Json, common_length, dig, digest
 from cachewrap._base.rules import Rules
 from cachewrap._core.draft import Draft, digest_contents, stand_in
 from cachewrap._core.editor import SYSTEM, TOOLS, Editor
-from cachewrap._core.text import WORTH_A_CUT, Outline, nearest_cut, outline_of, split_pieces
+from cachewrap._core.text import WORTH_A_CUT, Outline, fields_of, nearest_cut, outline_of, split_pieces
 
 BYTES_PER_TOKEN = 4
 MEDIA_BYTES = 6000
@@ -28,6 +29,7 @@ FILE_BYTES_PER_BYTE = 100
 """It is taken to weigh one byte more for so many of its own."""
 MAY_HOLD_A_FILE = 20_000
 SECTIONS = ("tools", "system", "messages")
+_TEXT_FIELDS = {"type", "text"}
 _BASE64 = re.compile(r"[\w+/=-]{256}", re.ASCII)
 
 
@@ -37,6 +39,8 @@ class Block(NamedTuple):
     ttls: list[str | None]
     """The lifetime of each breakpoint that the caller put in it."""
     is_media: bool = False
+    part: Json | None = None
+    """What the bytes were made from, unless that is plain text."""
 
 
 @dataclass(slots=True)
@@ -74,6 +78,10 @@ class Blocks:
             marks=[mark for mark in self.marks if mark[0] < same],
             steps={index: steps for index, steps in self.steps.items() if index < count},
         )
+
+    def rows_between(self, start: int, stop: int) -> int:
+        """How many rows the blocks in this range are in."""
+        return bisect_left(self.firsts, stop) - bisect_right(self.firsts, start) + 1
 
 
 class Prompt:
@@ -131,7 +139,7 @@ class Prompt:
     def _add_row(self, row: int) -> None:
         blocks, draft = self.blocks, self.draft
         parts = draft.parts(row)
-        for index, (data, ttls, is_media) in self._read_row(row):
+        for index, (data, ttls, is_media, _) in self._read_row(row):
             if is_media:
                 blocks.media.append(len(blocks.digests))
             if len(data) > WORTH_A_CUT and draft.is_plain_text(parts[index]):
@@ -160,6 +168,10 @@ class Prompt:
                 if (value := dig(body, *path)) is not None:
                     settings[setting] = digest(value)
         return settings
+
+    def settings_unlike(self, others: dict[str, int]) -> Iterator[str]:
+        """The names of the settings that differ from these."""
+        return (name for name in self.rules.resets if others.get(name) != self.settings.get(name))
 
     def _roots(self, root: int) -> list[int]:
         roots = []
@@ -214,9 +226,16 @@ class Prompt:
 
     # Text
 
-    def data(self, index: int) -> bytes:
+    def _block(self, index: int) -> Block:
         row, part = self.locate(index)
-        return self._read_row(row)[0 if row == TOOLS else part][1].data
+        return self._read_row(row)[0 if row == TOOLS else part][1]
+
+    def data(self, index: int) -> bytes:
+        return self._block(index).data
+
+    def fields(self, index: int) -> Iterator[tuple[str, Any]]:
+        """The name and the value of each of a block's fields. Plain text has none."""
+        return fields_of(self._block(index).part or {})
 
     def pieces(self, index: int) -> list[bytes]:
         """A block's pieces. Each tool is a piece of the tools' block."""
@@ -230,7 +249,7 @@ class Prompt:
 
     def outline(self, index: int) -> Outline:
         if index not in self.outlines:
-            self.outlines[index] = outline_of(self.data(index), self.pieces(index))
+            self.outlines[index] = outline_of(self.pieces(index), self.fields(index))
         return self.outlines[index]
 
     # Where breakpoints can go
@@ -275,23 +294,34 @@ def _cached_tools(editor: Editor, tools: list[Json]) -> list[Json]:
 def _read_tools(editor: Editor, tools: list[Json]) -> Block:
     cached = _cached_tools(editor, tools)
     ttls = [ttl for tool in tools for ttl in editor.unmarked(tool)[1]]
-    return Block(dumps(cached, stand_in) if cached else b"", ttls)
+    return Block(dumps(cached, stand_in) if cached else b"", ttls, part={"tools": cached})
 
 
 def _read_part(editor: Editor, part: Json) -> Block:
     plain, ttls = editor.unmarked(part)
     if plain is None:
         return Block(b"", ttls)
-    if type(text := plain.get("text")) is str and plain.keys() <= {"type", "text"}:
+    if not plain.keys() <= _TEXT_FIELDS:
+        plain = _in_one_shape(plain)
+    if type(text := plain.get("text")) is str and plain.keys() <= _TEXT_FIELDS:
         return Block(text.encode() or b" ", ttls)  # so that no two blocks end at one position
     is_media = editor.kind(plain) in editor.media_kinds
     if not is_media and len(data := dumps(plain, stand_in)) <= MAY_HOLD_A_FILE and b"<bytes " not in data:
-        return Block(data, ttls)
+        return Block(data, ttls, part=plain)
     sizes: list[int] = []
-    data = dumps(_without_files(plain, sizes), stand_in)
+    data = dumps(plain := _without_files(plain, sizes), stand_in)
     if is_media or sizes:
-        return Block(data + bytes(MEDIA_BYTES + sum(sizes) // FILE_BYTES_PER_BYTE), ttls, is_media=True)
-    return Block(data, ttls)
+        return Block(data + bytes(MEDIA_BYTES + sum(sizes) // FILE_BYTES_PER_BYTE), ttls, is_media=True, part=plain)
+    return Block(data, ttls, part=plain)
+
+
+def _in_one_shape(part: Json) -> Json:
+    """A provider ignores the order of a part's own fields and those that are null, and takes one text as a string."""
+    shaped = {name: part[name] for name in sorted(part) if part[name] is not None}
+    match shaped.get("content"):
+        case [{"type": "text", "text": text, **rest}] if not rest:
+            shaped["content"] = text
+    return shaped
 
 
 def _without_files(value: Any, sizes: list[int]) -> Any:

@@ -5,11 +5,15 @@ A text is compared in *pieces*. A piece is a line or, in a line too long to give
 
 import re
 from array import array
+from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import orjson
+
+from cachewrap._base.data import Json
+from cachewrap._core.draft import stand_in
 
 WORTH_A_CUT = 512
 """The fewest bytes that a cut sets apart, and so the shortest text that is looked into."""
@@ -17,11 +21,19 @@ LONG_LINE = 2048
 MOST_PIECES = 2000
 """Beyond these, a text goes in pieces of `LONG_LINE` bytes, which keeps a huge one cheap."""
 LONGEST_JSON = 32_000
-"""Only so many bytes of a block are looked at for a change in the order of its keys."""
+"""Only so many bytes of a field are looked at for a change in the order of its keys."""
 NEARBY = 256
 """The bytes on each side of a cut that must look like prose, and must not be blank."""
+QUERY = "URL's query"
+"""The name under which the part of a URL behind its `?` is a field."""
 
+_NESTING = {
+    *("function", "tool_calls", "source", "image_url", "file"),
+    *("toolUse", "toolResult", "functionCall", "functionResponse", "fileData"),
+}
+"""The fields that hold further fields of the format's own. In any other, the keys may be the user's text."""
 _SPLIT = b"\xff"  # which UTF-8 never has
+_BRACKETS_TO_COMMAS = bytes.maketrans(b"{}[]", b",,,,")
 _MEMBER_END = re.compile(rb',(?= ?"[^"\\]{1,100}" ?:)')
 _SENTENCE_END = re.compile(rb"(?<=[a-z]{4})\.(?= +[A-Z])")  # four letters, or it may be "Mrs." or "etc."
 _AHEAD_OF_JSON = re.compile(rb"""[^"'`(=|\t{\[]*""")
@@ -38,12 +50,12 @@ class Outline(NamedTuple):
     """A digest of each piece."""
     longest: int
     """The digest of its longest piece, by which the same text is found behind another start."""
-    unordered: int
-    """For a block of JSON, a digest that ignores the order of its keys; otherwise 0."""
+    fields: array[int]
+    """For a block that is not plain text, a digest of each field."""
 
     @property
     def weight(self) -> int:
-        return 250 + 4 * len(self.pieces)
+        return 250 + 4 * (len(self.pieces) + len(self.fields))
 
 
 def split_pieces(block: bytes) -> list[bytes]:
@@ -68,17 +80,32 @@ def _split_after(text: bytes, ending: bytes, following: bytes = b"") -> list[byt
     return text.replace(ending + following, ending + _SPLIT + following, MOST_PIECES).split(_SPLIT)
 
 
-def digest_pieces(pieces: list[bytes]) -> array[int]:
+def outline_of(pieces: list[bytes], fields: Iterable[tuple[str, Any]]) -> Outline:
     """A line has the same digest with and without its line break, so a text that has grown starts as it did."""
-    return array("I", map(crc32, map(bytes.removesuffix, pieces, repeat(b"\n"))))
+    values = array("I", [field_digest(value) for _, value in fields])
+    lines = list(map(bytes.removesuffix, pieces, repeat(b"\\n" if values else b"\n")))
+    return Outline(array("I", map(crc32, lines)), crc32(max(lines, key=len)), values)
 
 
-def outline_of(block: bytes, pieces: list[bytes]) -> Outline:
-    unordered = 0
-    if block.startswith((b'{"', b'[{"')) and block.find(b"{", 2) > 0:  # a provider ignores the order at the top
-        members = block[:LONGEST_JSON].replace(b"{", b",").replace(b"}", b",").split(b",")
-        unordered = sum(map(crc32, map(bytes.strip, members, repeat(b' "[]'))))
-    return Outline(digest_pieces(pieces), crc32(max(pieces, key=len).rstrip()), unordered)
+def fields_of(part: Json) -> Iterator[tuple[str, Any]]:
+    """The name and the value of each field of a part, or of the format's own objects in it."""
+    for name, value in sorted(part.items()):
+        if name in _NESTING and isinstance(value, dict | list):
+            for inner in value if isinstance(value, list) else [value]:
+                yield from fields_of(inner)
+        elif type(value) is str and value.startswith("http"):
+            yield from zip((name, QUERY), value.split("?", 1), strict=False)
+        else:
+            yield name, value
+
+
+def field_digest(value: Any) -> int:
+    """It ignores the order of JSON keys, and the spaces between them."""
+    data = value.encode() if type(value) is str else orjson.dumps(value, stand_in)
+    if not data.startswith((b"{", b"[{")):
+        return crc32(data)
+    members = data[:LONGEST_JSON].translate(_BRACKETS_TO_COMMAS, b" ").split(b",")
+    return sum(map(crc32, members), crc32(data[LONGEST_JSON:])) % 2**32
 
 
 def nearest_cut(text: bytes, offset: int) -> int:

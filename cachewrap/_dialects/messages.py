@@ -82,7 +82,6 @@ class MessagesEditor(Editor):
     nested_fields = ("content", "source", "tool", "definition")
     beta_header = "anthropic-beta"
     effort_field = "output_config"
-    late_tool = "a tool_addition block in a later system message"
     prefix_fields = frozenset({
         *("model", "tools", "system", "messages", "cache_control", "tool_choice", "thinking", "speed", "mcp_servers"),
         *("output_config", "output_format", "context_management", "anthropic_version", "anthropic_beta"),
@@ -219,10 +218,6 @@ class MessagesReader(Reader):
 
     def is_last(self, event: Any) -> bool:
         return bool(dig(event, "type") == "message_stop")
-
-    def diagnosis(self, envelope: Any) -> str | None:
-        verdict: str | None = dig(envelope, "diagnostics", "cache_miss_reason", "type")
-        return verdict
 
 
 def _refusal_before(successor: str | None) -> str:

@@ -199,7 +199,6 @@ class ResponsesEditor(_OpenAIEditor):
     nested_fields = ("content", "output")
     string_system = True
     effort_field = "reasoning"
-    late_tool = "an additional_tools item in the input"
     prefix_fields = _PREFIX_FIELDS | {"instructions", "input", "prompt", "text", "previous_response_id", "truncation"}
 
     def rows(self, body: Json) -> list[Json]:
@@ -294,7 +293,6 @@ class GatewayResponsesEditor(ResponsesEditor):
     """Claude behind OpenRouter's Responses. Its only breakpoint is on the request, and lands on the newest turn."""
 
     name = "gateway-responses"
-    late_tool = ""
     implicit_by_default = False
 
     def markable(self, rows: Sequence[Json], row: int, part: Json, rules: Rules) -> bool:
@@ -342,10 +340,6 @@ class ResponsesReader(Reader):
 
     def is_last(self, event: Any) -> bool:
         return dig(event, "type") in ("response.completed", "response.incomplete")
-
-    def diagnosis(self, envelope: Any) -> str | None:
-        verdict: str | None = dig(envelope, "prompt_cache_diagnostics", "reason")
-        return verdict
 
 
 CHAT = Dialect(ChatEditor(), ChatReader())

@@ -4,7 +4,7 @@ from math import inf
 from typing import Any, ClassVar, NamedTuple
 
 from cachewrap._base.data import Json, dig, fields
-from cachewrap._base.usage import Usage
+from cachewrap._base.usage import Evidence, Usage
 from cachewrap._core.editor import Editor
 
 # Gateways mix the formats' fields, so each of these is looked for in all of them.
@@ -19,6 +19,7 @@ ABOUT = frozenset(
         "performanceConfig",
         "inference_geo",
         "input_transformations",
+        "context_management",
         "diagnostics",
         "prompt_cache_diagnostics",
     ]
@@ -42,7 +43,6 @@ _TERMS = (
     ("speed", "performanceConfig", "latency"),
     ("inference_geo", "inference_geo"),
 )
-_DROPPED = (("thinking_dropped", "prefix_binding_mismatch"), ("reasoning", "prefix_mismatch"))
 
 
 class Reader:
@@ -72,11 +72,6 @@ class Reader:
         uses = [counters[name] for name in _TOOL_USES.intersection(counters)]
         return any(use if type(use) is int else any(fields(use).values()) for use in uses)
 
-    def dropped_reasoning(self, about: Json) -> int:
-        """How many reasoning items the model was not shown because their prefix had changed."""
-        listed = about.get("input_transformations") or ()
-        return sum((dig(one, "type"), dig(one, "reason")) in _DROPPED for one in listed)
-
     def is_routine(self, event: Any) -> bool:
         """A quick test for the bulk of a stream's events, which report nothing."""
         return False
@@ -95,9 +90,18 @@ class Reader:
     def is_usage_only(self, event: Any) -> bool:
         return False
 
-    def diagnosis(self, envelope: Any) -> str | None:
-        """The provider's own name for why it missed."""
-        return None
+
+def evidence(about: Json, has_waited: bool) -> Evidence:
+    """What a response, in any format, says that the provider did to the prompt, and why it missed."""
+    listed = about.get("input_transformations") or ()
+    edits = dig(about, "context_management", "applied_edits") or ()
+    verdict = dig(about, "diagnostics", "cache_miss_reason", "type") or dig(about, "prompt_cache_diagnostics", "reason")
+    return Evidence(
+        dropped=[str(dig(one, "reason")) for one in listed if dig(one, "type") in ("thinking_dropped", "reasoning")],
+        cleared=sum(dig(edit, "cleared_input_tokens") or 0 for edit in edits),
+        verdict=str(verdict or ""),
+        has_waited=has_waited,
+    )
 
 
 def terms(said: Json) -> dict[str, str]:

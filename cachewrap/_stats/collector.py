@@ -41,6 +41,7 @@ class Record:
     written_for: str | None = None
     """The lifetime that was asked for, where the provider does not say which it billed."""
     held: float = 0.0
+    expires: float | None = None
     changes: tuple[str, ...] = ()
     miss: Miss | None = None
     prompt: PromptMap | None = None
@@ -63,6 +64,10 @@ class Record:
 
     def add_wait(self, seconds: float) -> None:
         self.held += seconds
+
+    def note_expiry(self, expires: float) -> None:
+        """A stored cache's is noted first, and stays: a call that names one leaves no other entry."""
+        self.expires = self.expires or expires
 
     def note_miss(self, miss: Miss | None, prompt: PromptMap) -> None:
         self.miss = miss
@@ -166,6 +171,7 @@ class Record:
             output_tokens=usage.output,
             writes_by_ttl=dict(usage.by_ttl),
             held=self.held,
+            expires=self.expires,
             changes=self.changes,
             partial=self.partial,
             calls=1 if self.purpose == "call" else 0,

@@ -73,6 +73,7 @@ class _Line(TypedDict, total=False):
     upkeep: Amount
     could_save: Amount
     held: Amount
+    expires: Amount
     failed: Amount
     error: Label
     writes_by_ttl: dict[str, Number] | None
