@@ -5,9 +5,8 @@ both. That edit, and the kind of block that it is in, give the cause. The identi
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from cachewrap._base.data import common_length
@@ -53,18 +52,15 @@ class Edit(NamedTuple):
 
     removed: int
     inserted: int
-    is_swap: bool
-    """Both sequences have the other's first item further on."""
 
 
 def align(before: Sequence[int], now: Sequence[int]) -> Edit:
-    """The edit at the start of two sequences. It ends at the nearest unique item, since many a reply is "OK"."""
-    counts = Counter(before)
-    unique = {item: index for index, item in enumerate(before) if counts[item] == 1}
-    meetings = [(unique[item], index) for index, item in enumerate(now) if item in unique]
+    """The edit at the start of two sequences. It ends where both have the same two items, since many a reply is OK."""
+    first_at = {pair: index for index, pair in reversed(list(enumerate(pairwise([*before, 0]))))}
+    meetings = [(first_at[pair], index) for index, pair in enumerate(pairwise([*now, 0])) if pair in first_at]
     removed, inserted = min(meetings, key=sum, default=(len(before), len(now)))
     alike = common_length(before[:removed][::-1], now[:inserted][::-1])
-    return Edit(removed - alike, inserted - alike, bool(meetings) and now[0] in unique and before[0] in now)
+    return Edit(removed - alike, inserted - alike)
 
 
 def place_at(planned: Planned, position: int, has_line: bool = True) -> str:
@@ -106,7 +102,8 @@ class Change:
         self.block = block = prompt.count(min(self.position, prompt.end - 1))
         self.history = prompt.count(prompt.reply_start)
         """How many blocks the conversation's previous request should have had."""
-        self.edit = align(earlier.blocks.digests[block:], prompt.blocks.digests[block : self.history])
+        self.before, self.now = earlier.blocks.digests[block:], prompt.blocks.digests[block : self.history]
+        self.edit = align(self.before, self.now)
         self.ours = prompt.outline(block)
         self.theirs = earlier.outlines.get(block)
         self.piece = common_length(self.ours.pieces, self.theirs.pieces) if self.theirs else 0
@@ -148,8 +145,9 @@ class Change:
         if index == self.block and self.fields is not None and all(map(_is_label, self.fields)):
             return True
         is_new_text = self.in_head or not self.edit.removed or (self.theirs and not self.theirs.fields)
-        is_new = is_new_text and not self.edit.is_swap and index < self.block + self.edit.inserted
-        return self.continues and index < self.history and not is_new
+        is_new = is_new_text and index < self.block + self.edit.inserted
+        is_in_history = self.continues and index < self.history
+        return is_in_history and (not is_new or self.prompt.blocks.digests[index] in self.before)
 
     # Causes
 
@@ -184,7 +182,7 @@ class Change:
         lines = set(prompt.outline(index).pieces)
         if len({turn.longest for turn in turns} & lines) < 2:
             return None
-        self.reusable = min(prompt.head_end + prompt.ends[index + 1] - prompt.ends[index], earlier.end)
+        self.reusable = self.planned.match.end + min(len(prompt.data(index)), earlier.end - earlier.head_end)
         return self._place(index)
 
     def _in_tools(self) -> Finding:
@@ -205,9 +203,9 @@ class Change:
         return Finding("tool added", "{place} was added", place)
 
     def _in_history(self) -> Finding:
-        earlier, block, (removed, inserted, is_swap) = self.earlier, self.block, self.edit
+        earlier, block, (removed, inserted) = self.earlier, self.block, self.edit
         place, ends = self._place(block), earlier.blocks.ends
-        if is_swap or (self.fields and self.theirs and sorted(self.ours.fields) == sorted(self.theirs.fields)):
+        if self._is_reordered():
             return Finding("reordered", "the blocks from {place} on are in another order", place)
         if not removed:
             return Finding("inserted", "{place} was inserted into the history", place)
@@ -231,6 +229,13 @@ class Change:
             return self._in_text()
         what = f"the {self.fields[0]} of " if self.fields else ""
         return Finding("message_changed", what + "{place} changed", self._line())
+
+    def _is_reordered(self) -> bool:
+        """Whether the first changed blocks, or the fields of the first, only stand in another order."""
+        before, now = self.before, self.now
+        if self.fields and self.theirs and sorted(self.ours.fields) == sorted(self.theirs.fields):
+            return True
+        return bool(now) and before.count(now[0]) == now.count(before[0]) == before.count(before[0]) == 1
 
     def _in_block(self) -> Finding | None:
         """The cause, if the first changed block says the same as before in another way."""

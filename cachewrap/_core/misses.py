@@ -14,7 +14,6 @@ from cachewrap._core.rates import Relation
 
 _MOVE = "Move what varies at {place} behind the identical text that follows it."
 _ON_NEWEST_TURN = "Keep {place} as it was first sent. Add what changes to the newest turn, and leave it there."
-_ALLOWED_TOOLS = "Leave `tools` as it was, and give `tool_choice` a list of allowed_tools."
 CAUSES: dict[str, tuple[Reason, str]] = {
     # A conversation was changed.
     "tools_changed": ("tools_changed", "Send the same tools every time, with nothing in them that varies."),
@@ -71,13 +70,16 @@ CAUSES: dict[str, tuple[Reason, str]] = {
 }
 """Each cause's reason, and its fix if it has one."""
 OWN_FORMS = {
-    ("tool added", "messages"): "Leave `tools` as it was, and add it in a system message with a tool_addition block.",
-    ("tool removed", "messages"): "Leave `tools` as it was, and send a system message with a tool_removal block.",
-    ("tool added", "responses"): "Leave `tools` as it was, and add it with an additional_tools item in the input.",
-    ("tool removed", "responses"): _ALLOWED_TOOLS,
-    ("tool removed", "chat"): _ALLOWED_TOOLS,
+    ("tool added", "messages", "definitions"): "define it in a system message, with a tool_addition block.",
+    ("tool added", "responses", "definitions"): "add it with an additional_tools item in the input.",
+    ("tool added", "responses", "additions"): "add it with an additional_tools item in the input.",
+    ("tool removed", "messages", "definitions"): "send a system message with a tool_removal block.",
+    ("tool removed", "messages", "references"): "send a system message with a tool_removal block.",
+    ("tool removed", "converse", "removals"): "send a system message with a toolRemoval block.",
+    ("tool removed", "responses", "definitions"): "give tool_choice a list of allowed_tools.",
+    ("tool removed", "responses", "additions"): "give tool_choice a list of allowed_tools.",
 }
-"""By cause and API, the provider's own way to make a change and keep the cache, on models that take late messages."""
+"""The provider's own way to change the tools and keep the cache, by cause, API and the rules' `tool_changes`."""
 
 NOTICEABLE, NOTICEABLE_SHARE = 200, 0.05
 """A loss of fewer tokens than this, or of less than this share of what could have been read, is no miss."""
@@ -267,8 +269,8 @@ class _Explainer:
     def _with_fix(self, finding: Finding, change: Change, tokens: float) -> Miss:
         found = miss(finding.cause, finding.detail, tokens, finding.place)
         fix = found.fix
-        if self.rules.late_system:
-            fix = OWN_FORMS.get((finding.cause, self.planned.target.editor.name), fix)
+        if form := OWN_FORMS.get((finding.cause, self.planned.target.editor.name, self.rules.tool_changes)):
+            fix = f"Leave the tools as they were, and {form}"
         if fix and change.may_be_declared():
             fix += " Or declare that line with volatile=; show_text=True gives the pattern."
         is_quoted = self.past.texts is not None and found.reason not in ("route_switched", "setting_changed")

@@ -102,7 +102,7 @@ def test_a_cut_that_is_withheld_gives_both_ways_out(fake):
     assert last(lambda line: f"{POLICY}\n{line}", replays_thinking=False).miss is None
 
 
-@pytest.mark.parametrize(("api", "way"), [(MESSAGES, "tool_addition"), (RESPONSES, "additional_tools"), (CHAT, "every")])
+@pytest.mark.parametrize(("api", "way"), [(MESSAGES, "tool_addition"), (RESPONSES, "additional_tools"), (CHAT, "ever")])
 def test_a_tool_added_in_a_conversation_is_told_how_to_add_it(fake, api, way):
     client = api.client(fake)
     api.ask(client, POLICY, [prose(100)], tools=["a"])

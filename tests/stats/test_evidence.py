@@ -5,6 +5,7 @@ from helpers.apis import CHAT, MESSAGES, RESPONSES
 from helpers.sdks import Host, chunk, completion, message, message_events
 
 from cachewrap._dialects.gemini import GENERATE
+from cachewrap._dialects.reader import evidence
 from cachewrap._stats.attach import linked
 
 DROPPED = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch", "path": "messages.1.content.0"}
@@ -17,7 +18,7 @@ def record(create, request, stream=False):
 
 
 def dropped(record):
-    return record.reader.dropped_reasoning(record.about)
+    return evidence(record.about, has_waited=False).dropped
 
 
 def claude(reply, stream=False):
@@ -32,10 +33,12 @@ def gpt(stream=False, **fields):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_only_reasoning_dropped_for_its_prefix_is_counted(stream):
+def test_each_reason_for_dropped_reasoning_is_read(stream):
     others = [DROPPED | {"type": "thinking_mismatch_allowed"}, DROPPED | {"reason": "model_binding_mismatch"}]
-    assert dropped(claude(message() | {"input_transformations": [DROPPED, DROPPED, *others]}, stream)) == 2
-    assert dropped(gpt(stream, input_transformations=[REMOVED, REMOVED | {"reason": "turn_boundary"}])) == 1
+    said = dropped(claude(message() | {"input_transformations": [DROPPED, *others]}, stream))
+    assert said == ["prefix_binding_mismatch", "model_binding_mismatch"]
+    said = dropped(gpt(stream, input_transformations=[REMOVED, REMOVED | {"reason": "turn_boundary"}]))
+    assert said == ["prefix_mismatch", "turn_boundary"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
