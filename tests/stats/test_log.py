@@ -23,6 +23,7 @@ FULL = CacheStats(
     could_save=0.01,
     could_save_with={"replays_thinking=False": 0.25},
     held=0.5,
+    expires=1790000300.5,
     changes=("marked system[0]",),
     miss=Miss(reason="system_changed", detail="d", fix="f", place="system[0]", tokens=4000, cost=0.01, text="SECRET"),
     mode="observe",
@@ -53,7 +54,8 @@ def test_version_1_is_written_as_documented(log):
         '"model":"claude","route":"r1","site":"app.py:7","step":"étape\\n2","calls":1,'
         '"input_tokens":5000,"uncached_tokens":100,'
         '"read_tokens":900,"write_tokens":4000,"output_tokens":50,"cost":0.02,"input_cost":0.015,"saved":-0.001,'
-        '"upkeep":0.0,"could_save":0.01,"held":0.5,"failed":0,"error":"429","writes_by_ttl":{"5m":4000},'
+        '"upkeep":0.0,"could_save":0.01,"held":0.5,"expires":1790000300.5,'
+        '"failed":0,"error":"429","writes_by_ttl":{"5m":4000},'
         '"could_save_with":{"replays_thinking=False":0.25},"changes":["marked system[0]"],'
         '"partial":false,'
         '"miss":{"reason":"system_changed","detail":"d","fix":"f","place":"system[0]","tokens":4000,"cost":0.01},'
