@@ -31,7 +31,7 @@ _TAKEN = {
 """The changes that each of the rules' `tool_changes` can say."""
 
 type Tools = dict[str | int, bytes]
-"""Each tool's JSON by its name. One that no form can change, such as a server's tool, is under its digest instead."""
+"""Each function's JSON by its name. Any other tool may hold a credential, and is only a digest with no text."""
 
 
 class Settings(NamedTuple):
@@ -86,7 +86,9 @@ class Turn:
 
         given = [editor.unmarked(tool) for tool in draft.parts(TOOLS)]
         self._ttls = [ttl for _, ttls in given for ttl in ttls]
-        self._settings = Settings(self._by_name([tool for tool, _ in given if tool]), editor.effort(draft.given))
+        self._tools = self._by_name([tool for tool, _ in given if tool])
+        kept = {name: text if isinstance(name, str) else b"" for name, text in self._tools.items()}
+        self._settings = Settings(kept, editor.effort(draft.given))
 
         runs = [one.lines for one in head.movable]
         system = [without_lines(text, row, part, runs) for row, part, text in draft.system_texts()]
@@ -132,7 +134,7 @@ class Turn:
             self._memory.keep(key, conversation)
 
     def _settings_digest(self) -> int:
-        return digest(sorted(map(xxh3, self._settings.tools.values())), self._settings.effort)
+        return digest(sorted(map(xxh3, self._tools.values())), self._settings.effort)
 
     def advance(self, earlier: Conversation) -> Conversation:
         """The conversation with this turn's changes, or a new one if they cannot be said."""
@@ -198,7 +200,8 @@ class Turn:
 
     def _declared(self, conversation: Conversation) -> list[Json]:
         """The request's tools. If the caller has marked theirs, the last that can take a breakpoint does."""
-        editor, tools = self._editor, list(map(loads, conversation.first.tools.values()))
+        texts = (text or self._tools.get(name) for name, text in conversation.first.tools.items())
+        editor, tools = self._editor, [loads(text) for text in texts if text]
         for index in reversed(range(len(tools)) if self._ttls else ()):
             if editor.markable(self._draft.rows, TOOLS, tools[index], self._rules):
                 tools[index : index + 1] = editor.marked(tools[index], self._ttls[0])

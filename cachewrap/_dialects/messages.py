@@ -132,8 +132,8 @@ class MessagesEditor(Editor):
 
     def takes_effort(self, body: Json, last: Json) -> bool:
         """After tool results alone, Claude puts a new effort off until the user next writes."""
-        parts = self.parts(last)
-        has_input = isinstance(parts, str) or {part["type"] for part in parts} != {"tool_result"}
+        content: Any = self.parts(last)
+        has_input = type(content) is str or any(part["type"] != "tool_result" for part in content)
         return last["role"] == "user" and has_input and dig(body, "thinking", "type") in (None, "adaptive")
 
     def with_betas(self, body: Json, betas: list[str]) -> Json:

@@ -472,6 +472,16 @@ def test_definitions_count_against_the_stores_size(fake):
     assert 0 < len(pickle.dumps(held(store))) < 100_000
 
 
+def test_the_token_of_an_mcp_server_is_not_kept(fake):
+    agent = Agent(fake, GPT, store=(store := cachewrap.MemoryStore()))
+    server = {"type": "mcp", "server_label": "docs", "server_url": "https://example.com", "authorization": "secret"}
+    for tools in ("ab", "a"):
+        agent.step(tools, edit=lambda request: request | {"tools": [server, *request["tools"]]})
+    assert_each_reads_the_last(fake.requests)
+    assert fake.requests[-1].body["tools"][0] == server
+    assert b"secret" not in pickle.dumps(held(store))
+
+
 def test_no_definition_reaches_a_shared_store(fake, tmp_path):
     agent = Agent(fake, CLAUDE, store=f"sqlite:///{tmp_path}/store.db")
     for tools in RETURNS:

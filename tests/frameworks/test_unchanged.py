@@ -14,6 +14,19 @@ PROGRAMS = Path(__file__).with_name("programs")
 QUIET = {"OTEL_SDK_DISABLED": "true", "HF_HUB_OFFLINE": "true"}
 
 
+def run(folder, options, program, *arguments):
+    command = [sys.executable, PROGRAMS / f"with_{program}.py", *arguments]
+    return subprocess.run(
+        [sys.executable, "-m", "cachewrap", "run", *options, "--", *command],
+        env=os.environ | QUIET | {"PYTHONPATH": str(PROGRAMS / "offline"), "HOME": str(folder)},
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
 @pytest.mark.parametrize(
     ("program", "model", "api"),
     [
@@ -30,16 +43,7 @@ def test_a_program_reads_its_prefix_and_counts_each_call_once(fake, tmp_path, pr
     questions, log = [*QUESTIONS, "Where is my refund?"], tmp_path / "calls.jsonl"
     answer = {"tool": "final_answer", "arguments": {"answer": ANSWER}} if program == "smolagents" else {"text": ANSWER}
     fake.reply(**answer, times=None)
-    command = [sys.executable, PROGRAMS / f"with_{program}.py", model, SYSTEM, *questions]
-    ended = subprocess.run(
-        [sys.executable, "-m", "cachewrap", "run", "--log", log, "--", *command],
-        env=os.environ | QUIET | {"PYTHONPATH": str(PROGRAMS / "offline"), "HOME": str(tmp_path)},
-        cwd=tmp_path,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+    ended = run(tmp_path, ["--log", log], program, model, SYSTEM, *questions)
     assert (ended.returncode, ended.stdout.count(ANSWER)) == (0, 3), ended.stderr
     assert "Stray request" not in ended.stderr and "CacheWarning" not in ended.stderr
     assert "cachewrap: 3 calls, hit rate" in ended.stderr
@@ -51,3 +55,15 @@ def test_a_program_reads_its_prefix_and_counts_each_call_once(fake, tmp_path, pr
         (request.input_tokens, request.read_tokens, False) for request in fake.requests
     ]
     assert all(call["route"] for call in calls), "a request was not planned"
+
+
+@pytest.mark.parametrize(("value", "statuses"), [("true", [200] * 5), ("false", [200, 400])])
+def test_a_langchain_agent_whose_tools_change_ends_only_under_append_only(fake, tmp_path, value, statuses):
+    fake.reply(tool="look", times=4)
+    fake.reply(ANSWER)
+    arguments = ["anthropic:claude-sonnet-5-5", SYSTEM, QUESTIONS[0]]
+    ended = run(tmp_path, ["--set", f"append_only={value}"], "changing_tools", *arguments)
+    assert [request.status for request in fake.requests] == statuses, ended.stderr
+    if value == "true":
+        assert (ended.returncode, ended.stdout.strip(), "CacheWarning" in ended.stderr) == (0, ANSWER, False)
+        assert min(request.read_tokens for request in fake.requests[1:]) > 0.9 * SYSTEM_TOKENS
