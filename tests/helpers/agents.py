@@ -56,7 +56,7 @@ def _field(api):
 def _rows(api, turn):
     if turn.calls:
         return _results(api, turn.calls) if turn.role == "results" else _calls(api, turn.calls)
-    row = api.turn(turn.role, turn.texts)
+    row = api._turn(turn.role, turn.texts)
     if turn.image:
         row["parts" if api.name == "gemini" else "content"].append(_image(api, turn.image))
     return [row]

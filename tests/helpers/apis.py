@@ -40,9 +40,9 @@ class Api:
 
         `system` is a text or a list of them, and `tools` are names.
         """
-        messages = [self.turn(("user", "assistant")[i % 2], turn) for i, turn in enumerate(turns)]
+        messages = [self._turn(("user", "assistant")[i % 2], turn) for i, turn in enumerate(turns)]
         tools = [self._tool(name, prose(60, name), {"type": "object", "properties": {}}) for name in tools]
-        opening = [self.turn("system", system)] if system else []
+        opening = [self._turn("system", system)] if system else []
         match self.name:
             case "messages":
                 request = {"max_tokens": 64, "system": system and opening[0]["content"], "messages": messages}
@@ -60,7 +60,7 @@ class Api:
         request |= {"modelId" if self.name == "converse" else "model": extra.pop("model", self.model), "tools": tools}
         return {name: value for name, value in request.items() if value} | extra
 
-    def turn(self, role, turn):
+    def _turn(self, role, turn):
         if isinstance(turn, dict):
             return self._tool_call(turn)
         texts = [turn] if isinstance(turn, str) else turn
