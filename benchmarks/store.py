@@ -1,7 +1,7 @@
 """Measures what a store in a file adds to a call, and to a process's first: `python benchmarks/store.py`.
 
-The anthropic SDK talks to a wire that answers at once. Times are on the clock, since a store works on other threads.
-The file is full, so that it must make room as it goes.
+The anthropic SDK talks to a wire that answers at once. A call is timed by the CPU time of all threads, since a store
+works on its own, and the first use by the clock. The file is full, so that it must make room as it goes.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from _rig import ANTHROPIC, Wire, be_strict, check, heading, rehearse, row
 import cachewrap
 from cachewrap._store.sqlite import File
 
-CONVERSATIONS, CALLS, STARTS = 40, 8, 7
+CONVERSATIONS, CALLS, STARTS = 20, 8, 7
 FIRST_USE = """
 import sys, time
 from cachewrap._call.options import checked
@@ -53,9 +53,9 @@ async def calls(url: str, messages: int) -> tuple[float, float]:
             for prompt, wire.reply in zip(conversation(number), replies, strict=True):
                 seconds = []
                 for client in in_memory, in_file:
-                    request, began = ANTHROPIC.request(prompt), time.perf_counter()
+                    request, began = ANTHROPIC.request(prompt), time.process_time()
                     result = await ANTHROPIC.call(client, request)
-                    seconds.append(time.perf_counter() - began)
+                    seconds.append(time.process_time() - began)
                 pairs.append((seconds[0], seconds[1] - seconds[0]))
         check(ANTHROPIC, result)
     base, added = map(median, zip(*pairs, strict=True))
@@ -69,7 +69,7 @@ def main() -> None:
         url = f"sqlite:///{path}"
         starts = [float(subprocess.check_output([sys.executable, "-c", FIRST_USE, url])) for _ in range(STARTS)]
         print(f"Opening a file of {path.stat().st_size / 1e6:.0f} MB, and a first read: {median(starts) * 1e3:.1f} ms")
-        heading("Time of a call", "Messages", "In memory, ms", "Added by the file, ms")
+        heading("CPU time of a call", "Messages", "In memory, ms", "Added by the file, ms")
         for messages in 9, 199:
             base, added = asyncio.run(calls(url, messages))
             row(messages, f"{base * 1e3:.2f}", f"{added * 1e3:.2f}")
