@@ -70,7 +70,7 @@ class Agent:
     def __init__(self, fake, api, client=None, opening="Begin.", **options):
         self.fake, self.api = fake, api
         self.client = client or api.client(fake, **{"append_only": True} | options)
-        self.history = [api.turn("user", opening)]
+        self.history = [api._turn("user", opening)]
 
     def fork(self):
         forked = copy(self)
@@ -117,7 +117,7 @@ class Agent:
             reply, call = [{"role": "assistant", "content": response.to_dict()["content"]}], response.content[-1]
             part = hasattr(call, "id") and {"type": "tool_result", "tool_use_id": call.id, "content": text}
             result = part and {"role": "user", "content": [part]}
-        self.history = [*self.history, *reply, result or self.api.turn("user", text)]
+        self.history = [*self.history, *reply, result or self.api._turn("user", text)]
 
 
 def assert_each_reads_the_last(requests):
@@ -200,7 +200,7 @@ def test_streamed_and_async_calls_are_turns_like_any_other(fake, api, is_async):
             if stream:
                 [event async for event in api.events(result)] if is_async else list(api.events(result))
                 assert in_effect(fake.requests[-1].body) == in_effect(request)
-                agent.history += [api.turn("assistant", "Done."), api.turn("user", prose(300, len(agent.history)))]
+                agent.history += [api._turn("assistant", "Done."), api._turn("user", prose(300, len(agent.history)))]
             else:
                 agent.take(request, result)
         assert_each_reads_the_last(fake.requests[-len(RETURNS) :])

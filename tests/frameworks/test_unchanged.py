@@ -61,8 +61,14 @@ def test_a_program_reads_its_prefix_and_counts_each_call_once(fake, tmp_path, pr
 def test_a_langchain_agent_whose_tools_change_ends_only_under_append_only(fake, tmp_path, value, statuses):
     fake.reply(tool="look", times=4)
     fake.reply(ANSWER)
+    options = [
+        "--set",
+        f"append_only={value}",
+        "--set",
+        "provider=anthropic",
+    ]  # to another process, the fake is a gateway
     arguments = ["anthropic:claude-sonnet-5-5", SYSTEM, QUESTIONS[0]]
-    ended = run(tmp_path, ["--set", f"append_only={value}"], "changing_tools", *arguments)
+    ended = run(tmp_path, options, "changing_tools", *arguments)
     assert [request.status for request in fake.requests] == statuses, ended.stderr
     if value == "true":
         assert (ended.returncode, ended.stdout.strip(), "CacheWarning" in ended.stderr) == (0, ANSWER, False)
