@@ -45,12 +45,12 @@ STRENGTHS = (2.0, 4.0)
 and the route's is the endpoint's rate."""
 RARE_STRENGTHS = (10.0, 60.0)
 """The same for pauses and for the end of a conversation. The lifetime turns on the ratio of these two rare events, so
-one of either must not swing it. They also hold for a user's own head, since people take minutes to reply."""
+one of either must not swing it."""
 
 ALLOWANCE = 4
 """How many texts of one class are written before any has come back. Of 30 calls in vain, that wastes 3%."""
-ALLOWANCE_IF_GOING_ON = 24
-"""The same where the request shows that it is likely to go on."""
+ALLOWANCE_FOR_USERS, ALLOWANCE_IF_GOING_ON = 12, 24
+"""The same for users who arrive with heads of their own, and where the request shows that it is likely to go on."""
 
 UNWRITTEN = 0
 """The lifetime that stands for not writing."""
@@ -81,8 +81,7 @@ class Forecast(NamedTuple):
     rules: Rules
     lifetimes: tuple[int, ...]
     kept_alive: bool
-    goes_on: bool
-    """The request is likely to have a next turn."""
+    allowance: int
     now: float
 
     def expected_cost(self, segment: Segment, in_head: bool) -> ExpectedCost:
@@ -98,7 +97,7 @@ class Forecast(NamedTuple):
 
     def _may_stake(self, label: Label) -> bool:
         """Rates count a text as lost only as time passes, so a fast run needs a bound in count as well."""
-        allowance = ALLOWANCE_IF_GOING_ON if self.goes_on and label.kind != TextClass.STALE else ALLOWANCE
+        allowance = ALLOWANCE if label.kind == TextClass.STALE else self.allowance
         of_endpoint, of_route = self.traffic.rates(label)
         if not (of_endpoint and of_route) or label.kind == Relation.ELSEWHERE:  # whose returns are seen elsewhere
             return True
@@ -127,7 +126,7 @@ class Forecast(NamedTuple):
         if chance < LIKELY and (any_new := route.rates.get(ANY_NEW)):
             chance = min(chance, any_new.chance(now, chance, STRENGTHS[0]))
         is_familiar = label.rank == FAMILIAR and label.kind in (TextClass.SEEN_HEAD, TextClass.SEEN_TURNS)
-        strengths = RARE_STRENGTHS if is_familiar or label.kind == TextClass.USERS_HEAD else STRENGTHS
+        strengths = RARE_STRENGTHS if is_familiar else STRENGTHS
         for rate, strength in zip(self.traffic.rates(label), strengths, strict=True):
             if rate:
                 chance = rate.chance(now, chance, strength)

@@ -19,7 +19,7 @@ from cachewrap._base.rules import Rules
 from cachewrap._core import append_only, segments
 from cachewrap._core.draft import Draft
 from cachewrap._core.editor import Editor, Repeats
-from cachewrap._core.forecast import Forecast
+from cachewrap._core.forecast import ALLOWANCE, ALLOWANCE_FOR_USERS, ALLOWANCE_IF_GOING_ON, Forecast
 from cachewrap._core.head import Head, analyse_head
 from cachewrap._core.layout import Layout
 from cachewrap._core.match import (
@@ -346,13 +346,13 @@ def plan(arranged: Arranged, memory: Memory) -> Planned:
         latest = None if given.head.movable else memory.index.get(combine(LATEST, traffic.route.key))
         is_users_head = segments.is_for_another_user(prompt, match, latest)
         divided = segments.divide(prompt, match, traffic, given.request.time, is_users_head)
-        goes_on = _goes_on(arranged, match, is_users_head)
+        allowance = _allowance(arranged, match, is_users_head)
         _learn(arranged, match, divided)
 
         minimum = target.rules.minimum * BYTES_PER_TOKEN / traffic.endpoint.token_scale
         planner = Planner(prompt, match, divided, minimum)
         adds_breakpoints = target.rules.caching == "markers" and arranged.fallback < Fallback.SCOPE_ONLY
-        chosen = _choose_breakpoints(arranged, planner, goes_on) if adds_breakpoints else planner.leave()
+        chosen = _choose_breakpoints(arranged, planner, allowance) if adds_breakpoints else planner.leave()
 
         latest_keys = _latest_keys(arranged) + _text_keys(prompt, match, target.endpoint)
         recent = list(filter(None, map(memory.index.get, latest_keys)))
@@ -401,16 +401,17 @@ def _learn(arranged: Arranged, match: Match, divided: list[Segment]) -> None:
     traffic.count_call(match.relation, request.time)
 
 
-def _goes_on(arranged: Arranged, match: Match, is_users_head: bool) -> bool:
-    """Whether the request, or its route, shows that it is likely to have a next turn."""
+def _allowance(arranged: Arranged, match: Match, is_users_head: bool) -> int:
+    """How many texts may be written on trust, going by the signs that this request will have a next turn."""
     request, route = arranged.given.request, arranged.traffic.route
     has_gone_on = match.relation != Relation.OPENING or route.calls > route.openings
     is_agent = arranged.prompt.tools_end > 0 and not request.target.editor.forces_tool(request.body)
-    is_new_user = is_users_head and request.time - route.last_call >= LOOP_SECONDS
-    return has_gone_on or is_agent or is_new_user
+    if has_gone_on or is_agent:
+        return ALLOWANCE_IF_GOING_ON
+    return ALLOWANCE_FOR_USERS if is_users_head and request.time - route.last_call >= LOOP_SECONDS else ALLOWANCE
 
 
-def _choose_breakpoints(arranged: Arranged, planner: Planner, goes_on: bool) -> Plan:
+def _choose_breakpoints(arranged: Arranged, planner: Planner, allowance: int) -> Plan:
     given, prompt, request = arranged.given, arranged.prompt, arranged.given.request
     lifetimes = prompt.rules.choices(request.target.ttl)
     if given.previous_id:
@@ -421,7 +422,7 @@ def _choose_breakpoints(arranged: Arranged, planner: Planner, goes_on: bool) -> 
         return planner.fixed(lifetimes[0])
     if request.known_breakpoints:
         return planner.only_at(request.known_breakpoints(prompt), lifetimes[0])
-    forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, goes_on, request.time)
+    forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, allowance, request.time)
     return planner.cheapest(forecast, at_least=prompt.end if request.target.editor.opens_thread(request.body) else 0)
 
 

@@ -5,8 +5,8 @@ from enum import StrEnum, auto
 from math import exp
 from typing import NamedTuple
 
-TYPICAL_RETURN = 60.0
-"""The seconds that text usually takes to come back, if it does."""
+TYPICAL_RETURN, TYPICAL_REPLY = 60.0, 240.0
+"""The seconds that text usually takes to come back, if it does; and that a person takes to reply."""
 WRITES_PER_RETURN = 8
 """Each text that comes back allows so many more writes of its class. One read pays for four, and is seldom the last."""
 ELSEWHERE_STRENGTH = 1.5
@@ -63,6 +63,10 @@ class Label(NamedTuple):
     size: int = 0
     """For new turns, their order of magnitude: a pasted document does not behave as a greeting does."""
 
+    @property
+    def typical_return(self) -> float:
+        return TYPICAL_REPLY if self.kind == TextClass.USERS_HEAD else TYPICAL_RETURN
+
 
 ANY_NEW = Label(TextClass.ANY_NEW)
 
@@ -76,6 +80,8 @@ class ReuseRate:
     """
 
     updated: float
+    typical: float
+    """The seconds that such text takes to come back."""
     returned: float = 0.0
     pending: float = 0.0
     lost: float = 0.0
@@ -91,7 +97,7 @@ class ReuseRate:
     def count_returned(self, share: float, now: float, gap: float) -> None:
         """This share of a text that was sent `gap` seconds ago is neither pending nor lost after all."""
         self._age(now)
-        pending = share * exp(-gap / TYPICAL_RETURN)
+        pending = share * exp(-gap / self.typical)
         self.returned += share
         # Its sending may have been forgotten, or counted by another worker.
         self.pending = max(self.pending - pending, 0.0)
@@ -99,7 +105,7 @@ class ReuseRate:
 
     def chance(self, now: float, prior: float, strength: float) -> float:
         """The share that came back, as if there had been `strength` more outcomes at the prior's rate."""
-        lost = self.lost + self.pending * (1 - exp(min(self.updated - now, 0) / TYPICAL_RETURN))
+        lost = self.lost + self.pending * (1 - exp(min(self.updated - now, 0) / self.typical))
         return (self.returned + prior * strength) / (self.returned + lost + strength)
 
     def is_proven(self, allowance: int) -> bool:
@@ -108,7 +114,7 @@ class ReuseRate:
 
     def _age(self, now: float) -> None:
         if now > self.updated:
-            pending = self.pending * exp((self.updated - now) / TYPICAL_RETURN)
+            pending = self.pending * exp((self.updated - now) / self.typical)
             self.lost += self.pending - pending
             self.pending = pending
             self.updated = now

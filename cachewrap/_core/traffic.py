@@ -165,7 +165,7 @@ class Traffic:
             for label in labels:
                 for level, own in ((self.endpoint, _without_size(label)), (self.route, label)):
                     if own not in level.rates:
-                        level.rates[own] = ReuseRate(now)
+                        level.rates[own] = ReuseRate(now, label.typical_return)
                     level.rates[own].count_sent(now, level.window)
 
     def count_returned(self, shares: Iterable[tuple[Label, float]], route: int, now: float, gap: float) -> None:

@@ -24,13 +24,14 @@ def test_thirty_quick_documents_that_never_come_back(fake, wait, api, pause):
     assert share_of_uncached(fake.requests) < 1.05
 
 
+@pytest.mark.parametrize("pause", [1, 1000])
 @pytest.mark.parametrize("system", ["Customer {}.\n" + POLICY, POLICY + "\nCustomer {}."], ids=["first", "last"])
-def test_a_script_whose_system_prompt_differs_and_may_not_be_cut(fake, wait, system):
+def test_a_script_whose_system_prompt_differs_and_may_not_be_cut(fake, wait, system, pause):
     client = MESSAGES.client(fake)
     with pytest.warns(cachewrap.CacheWarning):
         for number in range(30):
             MESSAGES.ask(client, system.format(number), model=CURRENT)
-            wait(1)
+            wait(pause)
     assert share_of_uncached(fake.requests) < 1.05
 
 
