@@ -207,8 +207,8 @@ def ending_key(prompt: Prompt, scope: int, stop: int) -> int:
     reply, firsts = prompt.draft.reply_before(stop), prompt.blocks.firsts
     if reply and prompt.row_start(stop) - prompt.row_start(reply.start) < DISTINCT_ENDING:
         return 0
-    # A reply's reasoning may be gone by the next turn, so only its last block counts.
-    first = firsts[reply.stop] - 1 if reply else firsts[prompt.draft.head_rows]
+    # A reply's reasoning, or the text that an opening retrieved, may be gone by the next turn. Its last block stays.
+    first = firsts[reply.stop if reply else stop] - 1
     return combine(ENDING, scope, *prompt.blocks.digests[first : firsts[stop]])
 
 

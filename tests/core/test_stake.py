@@ -95,3 +95,13 @@ def test_where_an_entry_on_a_trailing_system_message_is_never_read_the_turn_befo
         reply = client.messages.create(model=CURRENT, max_tokens=9, system=POLICY, messages=history)
         history.append({"role": "assistant", "content": "Noted."})
     assert reply.cache_stats.read_tokens >= 4000 + 7 * 1500
+
+
+def test_a_second_turn_knows_its_opening_without_the_text_that_was_retrieved(fake, wait):
+    client = MESSAGES.client(fake)
+    for seed in range(6):
+        question = prose(50, seed)
+        MESSAGES.ask(client, POLICY, [[prose(2000, seed), question]])
+        second = MESSAGES.ask(client, POLICY, [question, prose(60, seed), [prose(2001, seed), "And then?"]])
+        wait(60)
+    assert second.write_tokens < 2000
