@@ -72,6 +72,20 @@ def applies(draft: Draft, rules: Rules) -> bool:
     return has_forms and draft.editor.takes_changes(draft.given) and not any(map(draft.editor.is_change, draft.rows))
 
 
+def obstacle(changes: set[str], draft: Draft, rules: Rules) -> str | None:
+    """Why no message at the end of this request can say these kinds of change, in words for the caller."""
+    editor, body = draft.editor, draft.given
+    if changes - {"effort"} - _TAKEN[rules.tool_changes] or ("effort" in changes and rules.effort_changes == "none"):
+        return "no such message is known for this model, API and host"
+    if draft.reply.stop == len(draft.rows):
+        return "nothing may follow a partial answer"
+    if "effort" in changes and not editor.effort(body):
+        return "no message goes back to the default effort"
+    if "effort" in changes and rules.effort_changes == "new input" and not editor.takes_effort(body, draft.rows[-1]):
+        return "a new effort holds at once only where the user has just written and thinking is on"
+    return None
+
+
 class Turn:
     """One request of a conversation."""
 
@@ -146,7 +160,7 @@ class Turn:
 
         effort, appends_effort = None, earlier.appends_effort
         if now.effort != before.effort:
-            appends_effort = appends_effort is not False and self._can_change_effort()
+            appends_effort = appends_effort is not False and self._can_say({"effort"})
             if earlier.appends_effort and not appends_effort:
                 return self.start()
             effort = now.effort if appends_effort else None
@@ -166,22 +180,13 @@ class Turn:
             needed.add("addition" if name not in known else "return" if known[name] == tool else "redefinition")
         has_names = all(isinstance(name, str) for name in added | removed)
         # A prompt that has no tools is laid out anew for its first one.
-        is_taken = bool(earlier.first.tools) and has_names and needed <= _TAKEN[self._rules.tool_changes]
-        return is_taken and self._can_append()
+        return bool(earlier.first.tools) and has_names and self._can_say(needed)
 
-    def _can_change_effort(self) -> bool:
-        """No message can go back to the model's default."""
-        form, draft = self._rules.effort_changes, self._draft
-        is_taken = form == "any turn" or (
-            form == "new input" and self._editor.takes_effort(draft.given, draft.rows[-1])
-        )
-        return is_taken and self._settings.effort is not None and self._can_append()
-
-    def _can_append(self) -> bool:
-        """Nothing may follow a partial answer, and a stored history would carry our message forward unseen."""
-        draft = self._draft
-        is_continued = self._memory.learned(self._endpoint, Endpoint).continued_by_id
-        return draft.reply.stop < len(draft.rows) and not (is_continued and self._editor.may_be_continued(draft.given))
+    def _can_say(self, changes: set[str]) -> bool:
+        """A stored history would carry our message forward unseen."""
+        is_stored = self._editor.may_be_continued(self._draft.given)
+        is_continued = is_stored and self._memory.learned(self._endpoint, Endpoint).continued_by_id
+        return not (is_continued or obstacle(changes, self._draft, self._rules))
 
     # The request
 

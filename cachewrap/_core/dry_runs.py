@@ -91,6 +91,8 @@ def _loss(planned: Planned) -> float:
 
 def with_option(found: Miss | None, run: DryRun, planned: Planned) -> Miss:
     """The miss with the option as its first fix, since the prompt may belong to a library."""
+    if found and found.option == run.words:
+        return found
     if found and not (found.tokens or planned.recent):  # nothing is known yet of what will be read again
         return found
     if not (found and found.tokens):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from cachewrap._base.stats import Miss, PromptMap, Reason
 from cachewrap._base.usage import Evidence, Usage
+from cachewrap._core import append_only
 from cachewrap._core.changes import CHANGES, Change, Finding, place_at
-from cachewrap._core.editor import SYSTEM
+from cachewrap._core.editor import SYSTEM, TOOLS
 from cachewrap._core.memory import Entry, PastRequest
 from cachewrap._core.pipeline import Planned
 from cachewrap._core.rates import Relation
@@ -80,6 +81,7 @@ OWN_FORMS = {
     ("tool removed", "responses", "additions"): "give tool_choice a list of allowed_tools.",
 }
 """The provider's own way to change the tools and keep the cache, by cause, API and the rules' `tool_changes`."""
+_APPENDABLE = {"tool added": "addition", "tool removed": "removal", "tools_changed": "redefinition"}
 
 NOTICEABLE, NOTICEABLE_SHARE = 200, 0.05
 """A loss of fewer tokens than this, or of less than this share of what could have been read, is no miss."""
@@ -274,7 +276,22 @@ class _Explainer:
         if fix and change.may_be_declared():
             fix += " Or declare that line with volatile=; show_text=True gives the pattern."
         is_quoted = self.past.texts is not None and found.reason not in ("route_switched", "setting_changed")
-        return replace(found, fix=fix, text=change.text() if is_quoted else None)
+        found = replace(found, fix=fix, text=change.text() if is_quoted else None)
+        kind = "effort" if str(finding.place).endswith("effort") else _APPENDABLE.get(finding.cause)
+        return self._with_append_only(found, kind, change.earlier) if kind and change.continues else found
+
+    def _with_append_only(self, found: Miss, kind: str, earlier: PastRequest) -> Miss:
+        """Says why that option did not help; or names it, since the first change may come with no dry run."""
+        draft, before = self.planned.given.draft, earlier.blocks.digests
+        obstacle = append_only.obstacle({kind}, draft, self.rules)
+        if self.planned.target.append_only and self.planned is self.if_on:
+            why = obstacle or "it does not cover this request, or did not know the conversation"
+            return replace(found, detail=f"{found.detail}, and append_only=True could not say so: {why}")
+        is_the_only_change = self.prompt.blocks.digests[1 : len(before)] == before[1:]
+        has_only_functions = all(map(draft.editor.is_function, draft.parts(TOOLS)))
+        if obstacle or not (is_the_only_change and has_only_functions and append_only.applies(draft, self.rules)):
+            return found
+        return replace(found, option="append_only=True", fix=f"Add append_only=True to wrap. Otherwise: {found.fix}")
 
     # The request did not change
 

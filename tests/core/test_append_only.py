@@ -171,6 +171,12 @@ def test_after_tool_results_claudes_effort_goes_in_the_request_since_a_message_w
     assert {request.status for request in fake.requests} == {200}
 
 
+def test_the_miss_says_why_an_effort_was_not_sent_as_a_message(fake):
+    agent = Agent(fake, CLAUDE, opening=prose(3000))
+    _, second = (agent.step("ab", effort) for effort in ("high", "low"))
+    assert "only where the user has just written" in second.miss.detail
+
+
 def test_an_effort_that_no_message_can_overrule_sends_the_request_as_given(fake):
     agent = Agent(fake, Api("messages", "anthropic", "claude-opus-5"))
     for effort in ("high", "low", None):
@@ -365,6 +371,7 @@ def test_a_change_that_has_no_form_goes_as_given(fake, api, turns, extra):
         call = agent.step(tools, **extra)
     assert_as_given(fake.requests[-1], agent, rows)
     assert (len(fake.requests), call.miss.reason) == (2, "tools_changed")
+    assert ("append_only=True could not say so" in call.miss.detail, call.miss.option) == (True, None)
 
 
 def test_a_servers_tool_is_never_put_in_a_message(fake):
@@ -522,6 +529,18 @@ def test_a_miss_names_the_option_and_no_definition_is_kept_to_price_it(fake, api
         assert call.could_save_with[OPTION] == pytest.approx(call.miss.cost, rel=0.1)
     assert held(store)
     assert prose(150, "a")[:40].encode() not in pickle.dumps(held(store))
+
+
+@on(*UNBOUND)
+@pytest.mark.parametrize(
+    ("system", "option"), [(SYSTEM, OPTION), (prose(4000, "another"), None)], ids=["same", "other"]
+)
+def test_a_first_change_that_comes_late_names_the_option_if_nothing_else_changed(fake, api, system, option):
+    agent = Agent(fake, api, append_only=False)
+    for _ in range(8):
+        agent.step("abc")
+    miss = agent.step("ab", system=system).miss
+    assert (miss.option, miss.cost > 0) == (option, True)
 
 
 @pytest.mark.parametrize(("calls_tool", "option"), [(False, OPTION), (True, None)])
