@@ -104,6 +104,7 @@ class Turn:
         kept = {name: text if isinstance(name, str) else b"" for name, text in self._tools.items()}
         self._settings = Settings(kept, editor.effort(draft.given))
 
+        # A clock may move, but any other change of the system prompt loses the cache and the reasoning anyway.
         runs = [one.lines for one in head.movable]
         system = [without_lines(text, row, part, runs) for row, part, text in draft.system_texts()]
         history = [self._row_digest(row) for row in range(draft.head_rows, len(draft.rows))]

@@ -121,7 +121,9 @@ class Layout:
 
     def _may_go_late(self, row: int) -> bool:
         draft = self.draft
-        last = len(draft.rows) - (2 if draft.editor.is_change(draft.rows[-1]) else 1)
+        last = len(draft.rows) - 1
+        if self._rules.late_system and draft.editor.is_change(draft.rows[last]):
+            last -= 1
         if draft.role(last) != "user" or draft.editor.opens_thread(draft.given):
             return False
         if draft.is_users_own(last) and any(leads_on(text) for _, _, text in draft.texts([last])[-1:]):

@@ -420,7 +420,7 @@ def _choose_breakpoints(arranged: Arranged, planner: Planner, allowance: int) ->
         return planner.up_to(request.warms_up_to(prompt), lifetimes[0])
     if given.repeats == "prompt and breakpoints":
         return planner.fixed(lifetimes[0])
-    if request.known_breakpoints:
+    if request.known_breakpoints and not given.appended:  # a job knows nothing of our messages
         return planner.only_at(request.known_breakpoints(prompt), lifetimes[0])
     forecast = Forecast(arranged.traffic, prompt.rules, lifetimes, request.kept_alive, allowance, request.time)
     return planner.cheapest(forecast, at_least=prompt.end if request.target.editor.opens_thread(request.body) else 0)

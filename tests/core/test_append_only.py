@@ -332,6 +332,14 @@ def test_a_warm_up_has_the_changes_so_far(fake):
     assert_each_reads_the_last(fake.requests)
 
 
+def test_the_requests_of_a_job_read_the_conversation_that_they_continue(fake):
+    agent = Agent(fake, CLAUDE)
+    for tools in ("abc", "ab"):
+        agent.step(tools)
+    cachewrap.map(agent.client.messages.create, [agent.request(tools) for tools in ("a", "b", "ab")])
+    assert [request.read_tokens >= fake.requests[1].input_tokens for request in fake.requests[2:]] == [True] * 3
+
+
 def test_a_resumption_repeats_our_messages(fake):
     agent = Agent(fake, CLAUDE)
     agent.step("ab")
