@@ -107,6 +107,6 @@ if __name__ == "__main__":
     parser.add_argument("origins", nargs="+", choices=ORIGINS)
     origins = parser.parse_args().origins
     if "llamacpp" in origins and not os.environ.get("LLAMACPP_URL"):
-        sys.exit("Set LLAMACPP_URL to a running llama-server; docs/llama-cpp.md says how to start one.")
+        sys.exit("Set LLAMACPP_URL to a running llama-server; docs/testing.md says how to start one.")
     for origin in origins:
         record_all(origin)

@@ -2,7 +2,7 @@
 
 The system prompt starts with a clock line, and nothing tells cachewrap so. It sees the line change, and moves it.
 
-Needs a running llama-server (see docs/llama-cpp.md):  python examples/llama_cpp.py http://127.0.0.1:8080
+Needs a running llama-server (see docs/testing.md#llamacpp):  python examples/llama_cpp.py http://127.0.0.1:8080
 """
 
 import random

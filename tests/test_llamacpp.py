@@ -1,4 +1,4 @@
-"""A real prefix cache, judged by its own counters. docs/llama-cpp.md says how to start the server."""
+"""A real prefix cache, judged by its own counters. docs/testing.md says how to start the server."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from helpers.apis import prose
 import cachewrap
 
 URL = os.environ.get("LLAMACPP_URL")
-pytestmark = pytest.mark.skipif(not URL, reason="set LLAMACPP_URL to a running llama-server (see docs/llama-cpp.md)")
+pytestmark = pytest.mark.skipif(not URL, reason="set LLAMACPP_URL to a running llama-server (see docs/testing.md#llamacpp)")
 
 
 def test_the_example_shows_an_undeclared_clock_line_being_learned(monkeypatch, capsys):
