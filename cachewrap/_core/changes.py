@@ -37,6 +37,7 @@ LONGEST_DECLARED = 300
 """A longer line is more than a label and a value, and is not for `volatile`."""
 SHOWN = 60
 """With `show_text`, so many characters are quoted on each side of a change."""
+_IDS = ("id", "Id")
 
 
 class Finding(NamedTuple):
@@ -103,7 +104,7 @@ class Change:
         self.history = prompt.count(prompt.reply_start)
         """How many blocks the conversation's previous request should have had."""
         self.before, self.now = earlier.blocks.digests[block:], prompt.blocks.digests[block : self.history]
-        self.edit = align(self.before, self.now)
+        self.edit = align(self.before, self.now) if self.history else Edit(0, 0)
         self.ours = prompt.outline(block)
         self.theirs = earlier.outlines.get(block)
         self.piece = common_length(self.ours.pieces, self.theirs.pieces) if self.theirs else 0
@@ -123,13 +124,14 @@ class Change:
 
     def _repeated_runs(self, start: int) -> Iterator[Run]:
         prompt, earlier, outlines = self.prompt, self.earlier, self.planned.past.outlines | self.prompt.outlines
+        kept = self._kept_blocks()
         known: set[int] = set()
         for index, outline in earlier.outlines.items():
             if earlier.blocks.ends[index + 1] > start or index > self.block:
                 known.update(outline.pieces)
         for index in range(prompt.count(start), prompt.count(prompt.end)):
             position = prompt.ends[index]
-            if self._could_be_kept(index):
+            if index in kept:
                 yield Run(position, prompt.ends[index + 1] - max(position, start))
             elif index in outlines and not known.isdisjoint(outlines[index].pieces):
                 pieces = zip(prompt.pieces(index), outlines[index].pieces, strict=True)
@@ -140,14 +142,18 @@ class Change:
                         yield run
                     position = stop
 
-    def _could_be_kept(self, index: int) -> bool:
-        """Whether a whole block says nothing new, so that the fix would have it read."""
-        if index == self.block and self.fields is not None and all(map(_is_label, self.fields)):
-            return True
-        is_new_text = self.in_head or not self.edit.removed or (self.theirs and not self.theirs.fields)
-        is_new = is_new_text and index < self.block + self.edit.inserted
-        is_in_history = self.continues and index < self.history
-        return is_in_history and (not is_new or self.prompt.blocks.digests[index] in self.before)
+    def _kept_blocks(self) -> set[int]:
+        """The blocks that say nothing new, so that the fix would have them read whole."""
+        kept = {self.block} if self._says_the_same() else set()
+        if self.continues:
+            is_new_text = self.in_head or not self.edit.removed or (self.theirs and not self.theirs.fields)
+            new = set(self.now[: self.edit.inserted]).difference(self.before) if is_new_text else set()
+            kept.update(index for index, digest in enumerate(self.now, self.block) if digest not in new)
+        return kept
+
+    def _says_the_same(self) -> bool:
+        """Whether the first changed block differs only in its spelling, or in what it calls something."""
+        return self.fields is not None and all(name == QUERY or name.endswith(_IDS) for name in self.fields)
 
     # Causes
 
@@ -203,7 +209,8 @@ class Change:
         return Finding("tool added", "{place} was added", place)
 
     def _in_history(self) -> Finding:
-        earlier, block, (removed, inserted) = self.earlier, self.block, self.edit
+        earlier, block = self.earlier, self.block
+        removed, inserted = self.edit
         place, ends = self._place(block), earlier.blocks.ends
         if self._is_reordered():
             return Finding("reordered", "the blocks from {place} on are in another order", place)
@@ -240,7 +247,7 @@ class Change:
     def _in_block(self) -> Finding | None:
         """The cause, if the first changed block says the same as before in another way."""
         place = self._place(self.block)
-        if self.fields is None or not all(map(_is_label, self.fields)):
+        if not self._says_the_same():
             return None
         if not self.fields:
             return Finding("key_order", "{place} has its JSON keys in another order, or spaced otherwise", place)
@@ -309,8 +316,3 @@ class Change:
         if label and sum(line.startswith(label[0].encode()) for line in ours) == 1:
             text += f" (volatile pattern: {pattern_for(label[0])})"
         return text
-
-
-def _is_label(field: str) -> bool:
-    """Whether a field only names something, so that the block says the same whatever its value."""
-    return field in ("id", QUERY) or field.endswith(("_id", "Id"))

@@ -18,6 +18,8 @@ from cachewrap._core.pipeline import Fallback, Planned, Request
 NO_REPLAY: Json = {"replays_thinking": False}
 REPLACE: Json = {"breakpoints": "replace"}
 APPEND: Json = {"append_only": True}
+MOST_OF_IT = 0.75
+"""An option that wins back less than this share of a loss is not the fix for it."""
 
 
 class DryRun(NamedTuple):
@@ -90,7 +92,7 @@ def _loss(planned: Planned) -> float:
 
 
 def with_option(found: Miss | None, run: DryRun, planned: Planned) -> Miss:
-    """The miss with the option as its first fix, since the prompt may belong to a library."""
+    """The miss with the option as its first fix if that is enough, since the prompt may belong to a library."""
     if found and found.option == run.words:
         return found
     if found and not (found.tokens or planned.recent):  # nothing is known yet of what will be read again
@@ -104,5 +106,8 @@ def with_option(found: Miss | None, run: DryRun, planned: Planned) -> Miss:
     if NO_REPLAY.items() <= run.options.items():
         fix = f"Is no reply's reasoning ever sent back from here? Then add {run.words} to wrap."
     if found.fix and not found.option:
+        gained = (_loss(planned) - _loss(run.planned)) * planned.tokens_per_byte / (1 - planned.prompt.rules.read)
+        if gained < found.tokens * MOST_OF_IT:
+            return replace(found, fix=f"{found.fix} Or, to save a part of this: {fix}")
         fix += f" Otherwise: {found.fix}"
     return replace(found, option=run.words, fix=fix)

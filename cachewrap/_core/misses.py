@@ -28,7 +28,7 @@ CAUSES: dict[str, tuple[Reason, str]] = {
     "message_changed": ("message_changed", "Send earlier turns again exactly as they were first sent."),
     "inserted": ("message_changed", "Add new text to the newest turn, and leave it there."),
     "left out": ("message_changed", "Send earlier turns back whole, with their reasoning and their files."),
-    "shortened": ("message_changed", "Leave old results whole, or shorten many at once and seldom."),
+    "shortened": ("message_changed", "Leave old results and reasoning whole, or shorten many at once and seldom."),
     "reordered": ("message_changed", "Store calls and results in the order in which they were first sent."),
     "new id": ("message_changed", "Store each id with the history, rather than making it anew."),
     "signed URL": ("message_changed", "Sign each URL once for the whole conversation, or send the file itself."),

@@ -91,7 +91,9 @@ class ChatEditor(_OpenAIEditor):
 
     def parts(self, row: Json) -> Content:
         content: Content | None = row.get("content")
-        if content and (len(row) == 2 or not (row.get("tool_calls") or "cache_control" in row)):
+        if content and (
+            len(row) == 2 or not (row.get("tool_calls") or row.get("reasoning_content") or "cache_control" in row)
+        ):
             return content
         # Where more than its content identifies a message, it is one block that takes no breakpoint.
         return () if len(row) == 2 and "content" in row else [row]
