@@ -340,7 +340,7 @@ class _Explainer:
 
     def _expired(self, entry: Entry, tokens: float) -> Miss:
         rules, request, idle = self.rules, self.planned.given.request, self.past.time - entry.touched
-        detail = f"the entry expired: idle for {_duration(idle)}, kept for {rules.ttl(entry.lifetime)}"
+        detail = f"the entry expired: idle for {idle / 60:,.0f} min, kept for {rules.ttl(entry.lifetime)}"
         if longer := next((life for life in rules.premiums if life > idle), None):
             if any(lifetime < longer for _, lifetime in self.prompt.breakpoints):
                 return miss("own short ttl", detail, tokens, option='breakpoints="replace"')
@@ -366,9 +366,3 @@ class _Explainer:
         is_ours_to_fix = self.if_on is not planned and (self.if_on.plan.read or self.if_on.plan.writes)
         detail = "this prefix was sent before, but no breakpoint wrote it"
         return miss("observed" if is_ours_to_fix else "unmarked", detail, tokens)
-
-
-def _duration(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:.1f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"

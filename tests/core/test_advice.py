@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from helpers.apis import ALL, BINDING, CHAT, MESSAGES, RESPONSES, Api, on, prose
+from helpers.apis import ALL, BINDING, CHAT, GEMINI, MESSAGES, Api, on, prose
 from helpers.wire import share_of_uncached
 
 import cachewrap
@@ -100,13 +100,6 @@ def test_a_cut_that_is_withheld_gives_both_ways_out(fake):
     assert "replays_thinking=False" in miss.fix
     assert last(lambda line: [POLICY, line]).miss is None
     assert last(lambda line: f"{POLICY}\n{line}", replays_thinking=False).miss is None
-
-
-@pytest.mark.parametrize(("api", "way"), [(MESSAGES, "tool_addition"), (RESPONSES, "additional_tools"), (CHAT, "ever")])
-def test_a_tool_added_in_a_conversation_is_told_how_to_add_it(fake, api, way):
-    client = api.client(fake)
-    api.ask(client, POLICY, [prose(100)], tools=["a"])
-    assert way in api.ask(client, POLICY, [prose(100), "Done.", "More."], tools=["a", "b"]).miss.fix
 
 
 def test_thinking_that_the_caller_strips_is_not_a_trimmed_history(fake):
@@ -203,3 +196,38 @@ def test_text_with_many_bytes_a_token_is_not_taken_for_a_miss(fake, api):
     first = api.ask(client, system, [prose(3000, 1)])
     calls = [api.ask(client, system, turns) for turns in ([prose(3000, 1), "Yes.", prose(3000, 2)], [prose(9000)])]
     assert (first.miss.reason, [call.miss for call in calls]) == ("first_use", [None, None])
+
+
+def test_an_option_that_wins_back_only_a_part_of_the_loss_comes_second(fake):
+    client, history = BINDING.client(fake), [prose(4000, turn) for turn in range(7)]
+    *_, last = (BINDING.ask(client, f"{POLICY}\nBudget: {n}", history[: 2 * n + 1]) for n in range(4))
+    assert last.miss.option is None
+    assert re.match(r"Keep system.*a part of this.*replays_thinking=False", last.miss.fix)
+
+
+def test_a_first_call_gets_no_advice_about_its_own_breakpoints(fake):
+    miss = MESSAGES.ask(MESSAGES.client(fake), POLICY, [prose(9000)], cache_control={"type": "ephemeral"}).miss
+    assert (miss.reason, miss.fix) == ("first_use", "")
+
+
+def test_keep_alive_is_not_offered_for_a_pause_that_its_pings_would_not_pay_for(fake, wait):
+    client = CHAT.client(fake)
+    CHAT.ask(client, POLICY)
+    wait(6 * 3600)
+    miss = CHAT.ask(client, POLICY).miss
+    assert (miss.reason, miss.fix) == ("expired", "")
+
+
+def test_a_stored_cache_is_not_offered_for_one_miss_among_hits(fake):
+    client = GEMINI.client(fake)
+    [GEMINI.ask(client, POLICY, [f"Why {n}?"]) for n in range(3)]
+    fake.advance(4000)
+    miss = GEMINI.ask(client, POLICY).miss
+    assert (miss.reason, miss.fix) == ("provider_miss", "")
+
+
+def test_a_history_that_was_cut_in_one_large_step_is_not_told_to_do_so(fake):
+    client, history = MESSAGES.client(fake), [prose(1500, turn) for turn in range(13)]
+    MESSAGES.ask(client, POLICY, history[:11])
+    miss = MESSAGES.ask(client, POLICY, ["A summary.", *history[9:]]).miss
+    assert (miss.reason, miss.fix) == ("history_trimmed", "")

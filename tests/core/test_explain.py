@@ -2,9 +2,10 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers.apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MESSAGES, RESPONSES, clock, on, prose
+from helpers.apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MESSAGES, RESPONSES, Api, clock, on, prose
 from helpers.wire import marker_count
 
 import cachewrap
@@ -299,3 +300,71 @@ def test_a_start_that_is_shared_for_the_first_time_is_no_fault(fake, api):
     assert any(change.startswith("cut") for change in second.changes)
     assert named(second) == ("first_use", None)
     assert 4900 < second.prompt.stable_end < 5100
+
+
+def test_a_read_of_only_the_chat_template_is_no_hit(fake):
+    api = Api("chat", "openai", "local", "llamacpp")
+    client, misses = api.client(fake), []
+    for question in ("One?", "Two?"):
+        fake.garble({"prompt_tokens": 5010, "prompt_tokens_details": {"cached_tokens": 4}, "completion_tokens": 1})
+        misses.append(api.ask(client, HANDBOOK, [question]).miss)
+    assert [(miss.reason, round(miss.tokens, -2)) for miss in misses] == [("first_use", 0), ("provider_miss", 5000)]
+
+
+def test_a_call_that_waited_for_its_writer_was_not_too_early(fake):
+    client, fake.first_token_delay = MESSAGES.client(fake), 0.5
+    MESSAGES.ask(client, "Load the SDK's lazy modules.")
+    fake.garble({"input_tokens": 2, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 5000}, times=None)
+    with ThreadPoolExecutor(4) as pool:
+        calls = list(pool.map(lambda n: MESSAGES.ask(client, HANDBOOK, [f"Why {n}?"], stream=True), range(4)))
+    assert {call.miss.reason for call in calls if call.held} == {"provider_miss"}
+
+
+def test_a_change_to_a_conversation_that_had_expired_anyway_is_not_the_cause(fake, wait):
+    client = MESSAGES.client(fake)
+    MESSAGES.ask(client, HANDBOOK, TURNS[:5])
+    wait(2400)
+    assert MESSAGES.ask(client, HANDBOOK, [edited(TURNS[0], 1), *TURNS[1:7]]).miss.reason == "expired"
+
+
+def test_reasoning_content_that_is_taken_out_of_a_reply_is_a_changed_message(fake):
+    api = Api("chat", "openai", "deepseek-v4-flash", "deepseek")
+    client, request = api.client(fake), api.request(HANDBOOK, TURNS[:5])
+    request["messages"][2]["reasoning_content"] = prose(900)
+    api.call(client, request)
+    fake.garble({"prompt_tokens": 8500, "prompt_cache_hit_tokens": 5500, "completion_tokens": 1})
+    assert named(api.ask(client, HANDBOOK, TURNS[:7])) == ("message_changed", "messages[2]")
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        {"type": "tool_result", "tool_use_id": "c1", "content": [{"type": "text", "text": TURNS[2]}]},
+        {"content": TURNS[2], "is_error": None, "tool_use_id": "c1", "type": "tool_result"},
+    ],
+)
+def test_shapes_that_the_provider_treats_alike_are_alike(fake, again):
+    client = MESSAGES.client(fake)
+    for length, result in ((5, {"type": "tool_result", "tool_use_id": "c1", "content": TURNS[2]}), (7, again)):
+        request = MESSAGES.request(HANDBOOK, [TURNS[0], {"a": 1}, *TURNS[2:length]])
+        request["messages"][2]["content"] = [result]
+        stats = MESSAGES.call(client, request)
+    assert stats.prompt.stable_end == pytest.approx(fake.requests[0].input_tokens, rel=0.01)
+
+
+@on(*ALL)
+def test_the_cache_is_warm_until_it_expires(fake, wait, api):
+    client = api.client(fake)
+    with cachewrap.step() as run:
+        first = api.ask(client, HANDBOOK, TURNS[:1])
+        wait(first.expires - time.time() - 20)
+        second = api.ask(client, HANDBOOK, TURNS[:3])
+    assert second.read_tokens >= 5000
+    assert run.cache_stats.expires == second.expires > first.expires
+    wait(second.expires - time.time() + 20)
+    assert not api.ask(client, HANDBOOK, TURNS[:5]).read_tokens
+
+
+@on(*ALL)
+def test_a_call_that_left_no_entry_has_no_expiry(fake, api):
+    assert api.ask(api.client(fake), prose(200)).expires is None
