@@ -26,7 +26,7 @@ from cachewrap._core.prompt import BYTES_PER_TOKEN
 from cachewrap._core.schedule import Schedule
 from cachewrap._core.tree import JobPrompt, read_prompt, saved_bytes, shared_prefixes
 from cachewrap._core.write import Outgoing, write
-from cachewrap._dialects.choice import api_at
+from cachewrap._dialects import api_at
 from cachewrap._stats.prices import BATCH_PRICES, Bill
 
 MEMORY_BYTES = 1_000_000

@@ -13,10 +13,9 @@ from cachewrap._base.guard import Guard
 from cachewrap._call import steps
 from cachewrap._call.batch import mark_batch
 from cachewrap._call.hold import Hold, worth_holding
-from cachewrap._call.keep_alive import keep_alive
 from cachewrap._call.options import Options
 from cachewrap._call.outcome import COUNTING, HOLDING, Outcome, Plans
-from cachewrap._call.own_requests import OwnRequests
+from cachewrap._call.own_requests import OwnRequests, keep_alive
 from cachewrap._call.reporter import Reporter, find_site
 from cachewrap._call.sdk_request import SdkRequest
 from cachewrap._call.stored_caches import Stored

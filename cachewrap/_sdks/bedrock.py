@@ -18,7 +18,7 @@ from cachewrap._base.drivers import SYNC, Driver
 from cachewrap._base.usage import Usage
 from cachewrap._call.outcome import COUNTING, Outcome
 from cachewrap._call.sdk_request import Headers, SdkRequest
-from cachewrap._dialects.choice import invoke_dialect
+from cachewrap._dialects import invoke_dialect
 from cachewrap._dialects.converse import CONVERSE, OPAQUE
 from cachewrap._dialects.messages import MESSAGES
 from cachewrap._dialects.reader import Dialect

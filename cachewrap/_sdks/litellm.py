@@ -37,7 +37,7 @@ from cachewrap._call.sdk_request import (
     shared_headers,
     status_of,
 )
-from cachewrap._dialects.choice import Api, api_at
+from cachewrap._dialects import Api, api_at
 from cachewrap._dialects.gemini import GENERATE
 from cachewrap._sdks import openai
 from cachewrap._sdks.adapter import Adapter, Method, Patch, address, encoded, parsed, provider_of

@@ -7,7 +7,7 @@ from openai._legacy_response import LegacyAPIResponse
 
 from cachewrap._base.data import Json
 from cachewrap._base.drivers import Driver
-from cachewrap._dialects.choice import chat_dialect, responses_dialect
+from cachewrap._dialects import chat_dialect, responses_dialect
 from cachewrap._dialects.reader import Dialect
 from cachewrap._sdks.adapter import plain, provider_of, send_prewarm
 from cachewrap._sdks.stainless import USER_TURN, Stainless, StainlessAdapter

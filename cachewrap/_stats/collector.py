@@ -11,8 +11,7 @@ from cachewrap._base.rules import table
 from cachewrap._base.stats import NOTHING, CacheStats, Miss, PromptMap, Purpose
 from cachewrap._base.usage import Usage
 from cachewrap._dialects.reader import ABOUT, Reader, stated_cost, terms
-from cachewrap._stats.figures import Figures
-from cachewrap._stats.prices import BATCH_PRICES, Pricing
+from cachewrap._stats.prices import BATCH_PRICES, Figures, Pricing
 
 _PRICING = Guard("pricing a call failed, so its cost is unknown")
 

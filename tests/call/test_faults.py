@@ -25,7 +25,7 @@ from helpers.sdks import SYSTEM, done, drained
 
 import cachewrap
 from cachewrap._base import drivers, guard
-from cachewrap._call import keep_alive
+from cachewrap._call import own_requests
 from cachewrap._core import pipeline
 from cachewrap._store.store import PROCESS_STORE
 
@@ -253,7 +253,7 @@ def test_a_stream_closed_while_it_is_read_ahead_is_counted_at_once(fake, caller,
 @pytest.mark.parametrize("way", ["close", "with"])
 @pytest.mark.parametrize("is_in_flight", [False, True], ids=["before", "during"])
 def test_pings_end_quietly_when_their_client_closes(fake, caller, wait, monkeypatch, api, way, is_in_flight):
-    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.001)
+    monkeypatch.setattr(own_requests, "LOOK_EVERY", 0.001)
     client = caller(api, keep_alive=True, ttl="5m")
     with cachewrap.step() as step:
         client.ask()
@@ -479,7 +479,7 @@ def break_all(monkeypatch, package):
     "package",
     [
         *(f"_core.{name}" for name in ("draft", "prompt", "layout", "traffic", "planner", "misses", "feedback")),
-        *(f"_call.{name}" for name in ("hold", "keep_alive")),
+        *(f"_call.{name}" for name in ("hold", "own_requests")),
         "_stats.prices",
         "_store.claims",
         "_sdks.responses",

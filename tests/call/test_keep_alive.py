@@ -11,7 +11,7 @@ from helpers.bursts import PATIENCE, is_idle, sides, stays, until, warns_once
 from helpers.sdks import SYSTEM, done, markers
 
 import cachewrap
-from cachewrap._call import keep_alive
+from cachewrap._call import own_requests
 
 fake, caller = bursts.fake, bursts.caller
 FIRST, SECOND = ["Look it up."], ["Look it up.", "Looking.", "Found."]
@@ -20,7 +20,7 @@ FIRST, SECOND = ["Look it up."], ["Look it up.", "Looking.", "Found."]
 @pytest.fixture
 def idle(fake, wait, monkeypatch):
     """Lets minutes pass in small steps, each once every keeper has done what the last called for."""
-    keepers, run = set(), keep_alive.Keeper.run
+    keepers, run = set(), own_requests.Keeper.run
 
     async def running(keeper):
         await run(keeper)
@@ -29,10 +29,10 @@ def idle(fake, wait, monkeypatch):
     def pass_minutes(minutes):
         for _ in range(minutes * 3):
             wait(20)
-            until(lambda: all(one.expires - time.time() > one.lifetime * keep_alive.EARLY for one in keepers.copy()))
+            until(lambda: all(one.expires - time.time() > one.lifetime * own_requests.EARLY for one in keepers.copy()))
 
-    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.001)
-    monkeypatch.setattr(keep_alive.Keeper, "run", lambda keeper: keepers.add(keeper) or running(keeper))
+    monkeypatch.setattr(own_requests, "LOOK_EVERY", 0.001)
+    monkeypatch.setattr(own_requests.Keeper, "run", lambda keeper: keepers.add(keeper) or running(keeper))
     return pass_minutes
 
 
@@ -136,7 +136,7 @@ def test_nothing_is_pinged_that_was_not_cached(fake, caller, idle):
 
 @sides
 def test_pings_stop_when_the_step_ends(fake, caller, wait, monkeypatch, is_async):
-    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 300)
+    monkeypatch.setattr(own_requests, "LOOK_EVERY", 300)
     with pytest.raises(KeyError), cachewrap.step(keep_alive=True, ttl="5m"):
         turn(caller(MESSAGES, is_async), FIRST)
         until(lambda: not is_idle())

@@ -16,7 +16,7 @@ from helpers.bursts import paused, stays, until, warns_once
 from helpers.sdks import done, drained
 
 import cachewrap
-from cachewrap._call import hold, keep_alive
+from cachewrap._call import hold, own_requests
 from cachewrap.testing import _provider
 
 from .common import ANSWER, SYSTEM, cached_and_counted, markers, streaming
@@ -305,7 +305,7 @@ def test_streams_that_are_opened_together_and_read_later_make_one_write(fake, ro
 @on(*CLAUDES, GPT)
 def test_a_streamed_calls_prefix_is_kept_alive(fake, route, wait, monkeypatch, request):
     signatures = request.getfixturevalue("signatures") if route.provider == "bedrock" else [True] * 2
-    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.005)
+    monkeypatch.setattr(own_requests, "LOOK_EVERY", 0.005)
     with cachewrap.step(keep_alive=True, ttl="5m") as run:
         ask(fake, route, stream=True)
         wait(1780 if route is GPT else 280)

@@ -440,7 +440,7 @@ def test_no_call_keeps_the_process_alive(fake):
 @pytest.fixture
 def short_waits(monkeypatch):
     monkeypatch.setattr("cachewrap._core.schedule.FIRST_WAIT", 1e-6)
-    monkeypatch.setattr("cachewrap._map.job.TICK", 0.001)
+    monkeypatch.setattr("cachewrap._map.TICK", 0.001)
 
 
 @on(*ALL)

@@ -14,7 +14,7 @@ from helpers.sdks import SYSTEM, drained
 from helpers.stores import exit_codes
 
 import cachewrap
-from cachewrap._call import keep_alive
+from cachewrap._call import own_requests
 from cachewrap._store import jobs
 from cachewrap._store import store as _store
 
@@ -167,7 +167,7 @@ def test_work_that_waits_for_a_store_is_bounded():
 
 
 def test_workers_share_one_budget_of_pings(fake, server, caller, wait, monkeypatch):
-    monkeypatch.setattr(keep_alive, "LOOK_EVERY", 0.005)
+    monkeypatch.setattr(own_requests, "LOOK_EVERY", 0.005)
     clients = [caller(MESSAGES, store=server.new_worker(), ttl="5m").client for _ in range(3)]
     kept = [cachewrap.prewarm(client, keep_alive=True, **MESSAGES.request(SYSTEM, ())) for client in clients]
     for pings in range(1, 4):

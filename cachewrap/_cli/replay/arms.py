@@ -16,7 +16,7 @@ from cachewrap._core.dry_runs import NO_REPLAY, worth_trying
 from cachewrap._core.head import pattern_for
 from cachewrap._core.misses import explain, prompt_map
 from cachewrap._core.pipeline import Planned
-from cachewrap._stats.figures import Figures
+from cachewrap._stats.prices import Figures
 
 LEAST_COVERED = 0.5
 """With a smaller share of the log's tokens, the figures say too little of its bill to give a saving."""

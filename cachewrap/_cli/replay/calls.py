@@ -24,7 +24,7 @@ from cachewrap._call.options import Destination, Options
 from cachewrap._cli.replay import files, formats
 from cachewrap._cli.replay.formats import LeftOut, LogEntry
 from cachewrap._cli.report.summary import YEAR_5000
-from cachewrap._dialects.choice import api_at
+from cachewrap._dialects import api_at
 from cachewrap._dialects.converse import OPAQUE
 from cachewrap._dialects.reader import Dialect
 from cachewrap._stats import log
