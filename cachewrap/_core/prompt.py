@@ -233,9 +233,9 @@ class Prompt:
     def data(self, index: int) -> bytes:
         return self._block(index).data
 
-    def fields(self, index: int) -> Iterator[tuple[str, Any]]:
+    def fields(self, index: int) -> list[tuple[str, Any]]:
         """The name and the value of each of a block's fields. Plain text has none."""
-        return fields_of(self._block(index).part or {})
+        return fields_of(part) if (part := self._block(index).part) else []
 
     def pieces(self, index: int) -> list[bytes]:
         """A block's pieces. Each tool is a piece of the tools' block."""

@@ -5,15 +5,14 @@ A text is compared in *pieces*. A piece is a line or, in a line too long to give
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import repeat
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import orjson
 
-from cachewrap._base.data import Json
-from cachewrap._core.draft import stand_in
+from cachewrap._base.data import fields
 
 WORTH_A_CUT = 512
 """The fewest bytes that a cut sets apart, and so the shortest text that is looked into."""
@@ -32,6 +31,7 @@ _NESTING = {
     *("toolUse", "toolResult", "functionCall", "functionResponse", "fileData"),
 }
 """The fields that hold further fields of the format's own. In any other, the keys may be the user's text."""
+_URLS = {"url", "image_url", "file_url", "fileUri", "file_uri", "uri"}
 _SPLIT = b"\xff"  # which UTF-8 never has
 _BRACKETS_TO_COMMAS = bytes.maketrans(b"{}[]", b",,,,")
 _MEMBER_END = re.compile(rb',(?= ?"[^"\\]{1,100}" ?:)')
@@ -80,29 +80,31 @@ def _split_after(text: bytes, ending: bytes, following: bytes = b"") -> list[byt
     return text.replace(ending + following, ending + _SPLIT + following, MOST_PIECES).split(_SPLIT)
 
 
-def outline_of(pieces: list[bytes], fields: Iterable[tuple[str, Any]]) -> Outline:
+def outline_of(pieces: list[bytes], named: Iterable[tuple[str, Any]]) -> Outline:
     """A line has the same digest with and without its line break, so a text that has grown starts as it did."""
-    values = array("I", [field_digest(value) for _, value in fields])
+    values = array("I", [field_digest(value) for _, value in named])
     lines = list(map(bytes.removesuffix, pieces, repeat(b"\\n" if values else b"\n")))
     return Outline(array("I", map(crc32, lines)), crc32(max(lines, key=len)), values)
 
 
-def fields_of(part: Json) -> Iterator[tuple[str, Any]]:
+def fields_of(part: Any) -> list[tuple[str, Any]]:
     """The name and the value of each field of a part, or of the format's own objects in it."""
-    for name, value in sorted(part.items()):
-        if name in _NESTING and isinstance(value, dict | list):
-            for inner in value if isinstance(value, list) else [value]:
-                yield from fields_of(inner)
-        elif type(value) is str and value.startswith("http"):
-            yield from zip((name, QUERY), value.split("?", 1), strict=False)
-        else:
-            yield name, value
+    found: list[tuple[str, Any]] = []
+    for name, value in sorted(fields(part).items()):
+        if name in _NESTING and type(value) in (dict, list):
+            for inner in value if type(value) is list else [value]:
+                found += fields_of(inner)
+        elif name in _URLS and type(value) is str:
+            found += zip((name, QUERY), value.split("?", 1), strict=False)
+        elif name != "type":
+            found.append((name, value))
+    return found
 
 
 def field_digest(value: Any) -> int:
     """It ignores the order of JSON keys, and the spaces between them."""
-    data = value.encode() if type(value) is str else orjson.dumps(value, stand_in)
-    if not data.startswith((b"{", b"[{")):
+    data = value.encode() if type(value) is str else orjson.dumps(value, repr)
+    if not data.startswith((b"{", b"[{")) or data.startswith(b'[{"text"'):
         return crc32(data)
     members = data[:LONGEST_JSON].translate(_BRACKETS_TO_COMMAS, b" ").split(b",")
     return sum(map(crc32, members), crc32(data[LONGEST_JSON:])) % 2**32
