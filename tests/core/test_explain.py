@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers.apis import ALL, CHAT, CONVERSE, GATEWAY, GEMINI, MESSAGES, RESPONSES, Api, clock, on, prose
+from helpers.sdks import Host, message
 from helpers.wire import marker_count
 
 import cachewrap
@@ -231,13 +232,26 @@ def test_unknown_when_the_conversation_was_never_seen(fake, api):
     assert named(api.ask(api.client(fake), HANDBOOK, TURNS[:5])) == ("unknown", None)
 
 
-@on(MESSAGES, RESPONSES)
-def test_the_providers_own_diagnosis_is_asked_for_only_when_turned_on(fake, api):
-    for options in ({"scope": "plain"}, {"diagnostics": True}):
-        client = api.client(fake, **options)
-        api.ask(client, HANDBOOK, TURNS[:1], "ab")
-        miss = api.ask(client, HANDBOOK, TURNS[:3], "ax").miss
-        assert ("the provider reports tools_changed" in miss.detail) == ("diagnostics" in options)
+@pytest.mark.parametrize("diagnostics", [False, True])
+def test_claudes_own_diagnosis_is_asked_for_only_when_turned_on_and_is_quoted(diagnostics):
+    host = Host(message(cache_read_input_tokens=0, cache_creation_input_tokens=5600))
+    client = host.anthropic(diagnostics=diagnostics)
+    MESSAGES.ask(client, HANDBOOK, TURNS[:1], "ab")
+    host.reply |= {"id": "msg_2", "diagnostics": {"cache_miss_reason": {"type": "tools_changed"}}}
+    assert "the provider reports tools_changed" in MESSAGES.ask(client, HANDBOOK, TURNS[:3], "ax").miss.detail
+    assert host.body.get("diagnostics") == ({"previous_message_id": "msg_1"} if diagnostics else None)
+
+
+@pytest.mark.parametrize("diagnostics", [False, True])
+def test_gpts_own_diagnosis_is_asked_for_only_when_turned_on_and_is_quoted(diagnostics):
+    usage = {"input_tokens": 5600, "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 5600}}
+    host = Host({"id": "resp_1", "output": [], "usage": usage})
+    client = host.openai(diagnostics=diagnostics)
+    RESPONSES.ask(client, HANDBOOK, TURNS[:1], "ab")
+    host.reply |= {"id": "resp_2", "prompt_cache_diagnostics": {"type": "cache_miss", "reason": "tools_changed"}}
+    assert "the provider reports tools_changed" in RESPONSES.ask(client, HANDBOOK, TURNS[:3], "ax").miss.detail
+    compared = host.body.get("prompt_cache_options", {}).get("comparison_response_id")
+    assert compared == ("resp_1" if diagnostics else None)
 
 
 def test_text_is_shown_only_when_asked_for_and_never_logged(fake, tmp_path):
