@@ -10,7 +10,7 @@ from typing import Any
 
 from cachewrap._call.batch import BadItem, line_of, prepare
 from cachewrap._call.options import Lifetime
-from cachewrap._cli.console import fail, printable
+from cachewrap._cli import Stop, printable
 
 NAMES = ("primer.jsonl", "rest.jsonl")
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
@@ -18,23 +18,21 @@ _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byt
 
 def run(file: str, output: str, ttl: Lifetime, replays_thinking: bool | str) -> int:
     paths = [Path(output, name) for name in NAMES]
+    if any(path.exists() and path.samefile(file) for path in paths):
+        raise Stop(f"{file} would be overwritten. Choose another folder with -o.")
     try:
-        if any(path.exists() and path.samefile(file) for path in paths):
-            return fail(f"{file} would be overwritten. Choose another folder with -o.")
         with warnings.catch_warnings(record=True, action="always") as caught:
             prepared = prepare(_items(file), ttl, replays_thinking, "add --no-replays-thinking")
-        for warning in caught:
-            print(warning.message, file=sys.stderr)
-        if not any(prepared):
-            return fail(f"{file} has no batch items.")
-        Path(output).mkdir(parents=True, exist_ok=True)
-        for path, items in zip(paths, prepared, strict=True):
-            with path.open("wb") as written:
-                written.writelines(map(line_of, items))
     except BadItem as error:
-        return fail(f"{file}, {error} Nothing was written.")
-    except OSError as error:
-        return fail(f"{error.filename or output}: {error.strerror}")
+        raise Stop(f"{file}, {error} Nothing was written.") from None
+    for warning in caught:
+        print(warning.message, file=sys.stderr)
+    if not any(prepared):
+        raise Stop(f"{file} has no batch items.")
+    Path(output).mkdir(parents=True, exist_ok=True)
+    for path, items in zip(paths, prepared, strict=True):
+        with path.open("wb") as written:
+            written.writelines(map(line_of, items))
     print(prepared)
     order = f"Submit {paths[0]}, and {paths[1]} as soon as that has ended."
     print(printable(order if prepared.primer else f"Submit {paths[1]} alone."))

@@ -10,7 +10,7 @@ from functools import partial
 from cachewrap._base.data import Json
 from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.steps import step
-from cachewrap._cli.console import Stop, printable
+from cachewrap._cli import Stop, printable
 from cachewrap._cli.trial import (
     CLOCK,
     Trial,
@@ -88,14 +88,16 @@ def _is_hit(call: CacheStats) -> bool:
     return (call.hit_rate or 0) > 0.5
 
 
-def _expect_hit(call: CacheStats) -> None:
-    if not _is_hit(call):
-        raise Refuted(call)
-
-
 def _expect_change(call: CacheStats, words: str) -> None:
     if not any(words in change for change in call.changes):
         raise Refuted(f"the request that was answered lacked it (changes: {'; '.join(call.changes) or 'none'})")
+
+
+def _expect_hit(call: CacheStats, by_change: str = "") -> None:
+    if by_change:
+        _expect_change(call, by_change)
+    if not _is_hit(call):
+        raise Refuted(call)
 
 
 def _repeat(trial: Trial, system: str) -> None:
@@ -122,15 +124,13 @@ def _burst(trial: Trial, system: str) -> None:
 def _late_system(trial: Trial, system: str) -> None:
     with step(volatile=CLOCK):
         _, second = (trial.ask(with_clock(system), *history(turn)) for turn in range(2))
-    _expect_change(second, "after the history")
-    _expect_hit(second)
+    _expect_hit(second, by_change="after the history")
 
 
 def _cut(trial: Trial, system: str) -> None:
     # The first call shows the prompt, the second where it varies, and the third reads up to there.
     *_, third = (trial.ask(f"{system}\n\nYou are talking to {who}.", question(1)) for who in ("Ada", "Ben", "Cleo"))
-    _expect_change(third, "cut ")
-    _expect_hit(third)
+    _expect_hit(third, by_change="cut ")
     with step(reorder=False):
         whole = trial.ask(f"{system}\n\nYou are talking to Cleo.", question(1))
     if abs(added := (third.input_tokens or 0) - (whole.input_tokens or 0)) > SEPARATOR:
@@ -153,9 +153,8 @@ def _thread(trial: Trial, system: str) -> None:
         del request["system"]
         request["messages"] = messages([question(2)])
         thread = {"type": "continue", "previous_message_id": first.id}
-        second = stats(create(**request, thread=thread))
-    _expect_change(second, "marked")
-    _expect_hit(second)
+        second = create(**request, thread=thread)
+    _expect_hit(stats(second), by_change="marked")
 
 
 def _tool_change(trial: Trial, text: str) -> None:
@@ -165,17 +164,16 @@ def _tool_change(trial: Trial, text: str) -> None:
 
 
 def _effort_change(trial: Trial, text: str) -> None:
-    tools, field = _tools(trial, ["track"]), "reasoning" if trial.sdk.api == "responses" else "output_config"
+    tools = _tools(trial, ["track"])
+    field = "reasoning" if trial.sdk.api == "responses" else "output_config"
     _expect_appended(trial, text, tools | {field: {"effort": "medium"}}, tools | {field: {"effort": "low"}})
 
 
 def _expect_appended(trial: Trial, text: str, before: Json, after: Json) -> None:
     """The text is a user's turn, since a system prompt may outlast a change that loses the messages."""
-    with step(append_only=True), reaching(trial.sdk):
-        trial.sdk.send(trial.client, trial.request("Be brief.", text) | before)
-        second = stats(trial.sdk.send(trial.client, trial.request("Be brief.", text, "Noted.", question(1)) | after))
-    _expect_change(second, "as messages")
-    _expect_hit(second)
+    with step(append_only=True):
+        trial.ask("Be brief.", text, **before)
+        _expect_hit(trial.ask("Be brief.", text, "Noted.", question(1), **after), by_change="as messages")
 
 
 def _tools(trial: Trial, names: list[str]) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.options import checked
 from cachewrap._call.steps import step
-from cachewrap._cli.console import Stop
+from cachewrap._cli import Stop
 from cachewrap._cli.trial import Trial, approved, choose, handbook, history, question, simulated, with_clock
 from cachewrap._stats.attach import stats
 from cachewrap._store.store import MemoryStore

@@ -22,7 +22,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
-from cachewrap._cli.console import Stop, fail, printable
+from cachewrap._cli import Stop, fail, printable
 
 if TYPE_CHECKING:
     from cachewrap._cli.report.summary import Summary

@@ -21,7 +21,7 @@ from cachewrap._base.rules import Rules, rules_for
 from cachewrap._base.stats import CacheStats, dollars
 from cachewrap._call.options import environment_mode
 from cachewrap._call.steps import step
-from cachewrap._cli.console import Stop
+from cachewrap._cli import Stop
 from cachewrap._core.prompt import BYTES_PER_TOKEN
 from cachewrap._stats.attach import stats
 from cachewrap._wrap import wrap
@@ -193,9 +193,9 @@ class Trial:
     def request(self, system: str, *turns: str) -> Json:
         return self.sdk.request(self.model, system, turns)
 
-    def ask(self, system: str, *turns: str) -> CacheStats:
+    def ask(self, system: str, *turns: str, **settings: object) -> CacheStats:
         with reaching(self.sdk):
-            return stats(self.sdk.send(self.client, self.request(system, *turns)))
+            return stats(self.sdk.send(self.client, self.request(system, *turns) | settings))
 
     def ask_at_once(self, system: str, questions: Sequence[str]) -> list[CacheStats]:
         with step() as burst, ThreadPoolExecutor(len(questions)) as pool:

@@ -13,10 +13,10 @@ from xml.etree.ElementTree import Element
 from cachewrap._base.data import Json
 from cachewrap._base.progress import progress
 from cachewrap._base.stats import dollars
-from cachewrap._call.options import checked
-from cachewrap._cli.console import Stop
+from cachewrap._call.options import Options
+from cachewrap._cli import Stop
 from cachewrap._cli.replay.arms import compare
-from cachewrap._cli.replay.calls import Calls, Hints
+from cachewrap._cli.replay.calls import Calls
 from cachewrap._cli.replay.files import find
 from cachewrap._cli.replay.formats import SUPPORTED, LeftOut
 from cachewrap._cli.report import Output
@@ -70,12 +70,12 @@ def run(
     if not SLOWEST_RATE <= rate < inf:
         raise Stop(f"--rate is in requests a second, and must be at least one a day, not {rate:g}")
     try:
-        checked({"provider": provider})
+        options = Options.of({"provider": provider, "model": model or None})
     except ValueError as error:
         raise Stop(error) from None
     paths = find(logs)
     with TemporaryFile() as spool:
-        calls = Calls(spool, Hints(provider, model), 1 / rate)
+        calls = Calls(spool, options, 1 / rate)
         with progress("Reading", sum(path.stat().st_size for path in paths)) as advance:
             calls.read(paths, advance)
         figures, summary = compare(calls, show_text)

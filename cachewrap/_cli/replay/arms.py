@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
 
 from cachewrap._base.data import Json, without
 from cachewrap._base.stats import add_amounts
@@ -30,13 +29,8 @@ _LABEL = re.compile(r"[^\d:=]{3,40}[:=]")
 _NO_CALLS: Json = {"calls": 0, "input_tokens": 0, "read_tokens": 0, "write_tokens": 0, "cost": None}
 
 
-class Result(NamedTuple):
-    figures: Json
-    summary: Summary
-    """It sums the best arm."""
-
-
-def compare(calls: Calls, show_text: bool) -> Result:
+def compare(calls: Calls, show_text: bool) -> tuple[Json, Summary]:
+    """Gives the figures, and the sums of the best arm."""
     simulation, candidates = Simulation(calls), Candidates()
     uncached, as_sent, billed, matched = (_NO_CALLS.copy() for _ in range(4))
     for call, _, usage, _ in simulation.as_sent():
@@ -84,7 +78,7 @@ def compare(calls: Calls, show_text: bool) -> Result:
         "assumed_providers": calls.assumed,
         "volatile_untried": bool(candidates.patterns) and not show_text and not simulation.is_batch,
     }
-    return Result(figures, summary)
+    return figures, summary
 
 
 def _arm(
@@ -117,7 +111,7 @@ def _covered(calls: Calls, priced: Json, simulated: Json) -> float:
 def _hints(calls: Calls) -> Json:
     """Gives what `wrap` must be told in order to see the endpoints as the replay did."""
     assumed = {"provider": next(iter(calls.assumed))} if list(calls.assumed.values()) == [len(calls)] else {}
-    return assumed | {name: value for name, value in calls.hints._asdict().items() if value}
+    return assumed | {name: value for name in ("provider", "model") if (value := getattr(calls.options, name))}
 
 
 def _line(simulated: Simulated) -> Json:
@@ -209,10 +203,8 @@ def _cheapest(simulation: Simulation, promises: Json, lifetimes: set[str]) -> Js
 
     def cost(options: Json) -> float:
         if (key := repr(options)) not in costs:
-            sums = _NO_CALLS.copy()
-            for one in simulation.wrapped(options, "Trying options", SEARCHED):
-                _add(sums, one.call, one.usage)
-            costs[key] = sums["cost"] or 0.0
+            trial = simulation.wrapped(options, "Trying options", SEARCHED)
+            costs[key] = sum(bill.input for one in trial if (bill := one.call.pricing.bill(one.usage)))
         return costs[key]
 
     best = promises

@@ -34,13 +34,6 @@ from cachewrap._stats.prices import BATCH_PRICES, Pricing
 _UNTIMED = (None, "")
 
 
-class Hints(NamedTuple):
-    """The user's word on what is behind the log's hosts and model ids, as `wrap` takes it."""
-
-    provider: str | None = None
-    model: str | None = None
-
-
 class LoggedClient(NamedTuple):
     dialect: Dialect
     provider: str
@@ -79,8 +72,9 @@ class Identity(NamedTuple):
 class Calls:
     """The bodies are in a temporary file, since a log may be far larger than memory. Only their order is held."""
 
-    def __init__(self, spool: IO[bytes], hints: Hints, spacing: float) -> None:
-        self.hints = hints
+    def __init__(self, spool: IO[bytes], options: Options, spacing: float) -> None:
+        self.options = options
+        """They hold the user's word on what is behind the log's hosts and model ids."""
         self.spacing = spacing
         self.left_out: list[tuple[LeftOut, int | None]] = []
         """Why each call was left out, and its tokens if the log has them."""
@@ -92,7 +86,6 @@ class Calls:
         self.sources: Counter[str] = Counter()
         self.assumed: Counter[str] = Counter()
         """Calls to hosts that we do not know, by the provider that those were taken for."""
-        self._options = Options(**hints._asdict())
         self._spool = spool
         self._order: list[tuple[float, int, LoggedClient]] = []
         """Each call's time, its offset in the spool, and its client, since a copy of that would count as another."""
@@ -155,7 +148,7 @@ class Calls:
         return has_entries
 
     def _add(self, entry: LogEntry) -> None:
-        if not _api_at(entry.url):
+        if not api_at(entry.url):
             return
         if entry.status is not None and int(entry.status) // 100 != 2:  # HAR has 0 for no answer
             self.leave_out(LeftOut.FAILED)
@@ -196,8 +189,8 @@ class Calls:
             self._bodies.add(path)
             request = "".join(log.lines(path))
         body = orjson.loads(request) if isinstance(request, str | bytes) else request
-        client = _client_at(entry.url, str(body.get("model") or ""), entry.account, entry.provider, self.hints)
-        destination = client.destination(self._options)
+        client = _client_at(entry.url, str(body.get("model") or ""), entry.account, entry.provider, self.options)
+        destination = client.destination(self.options)
 
         pricing = destination.pricing
         now = self._latest
@@ -244,13 +237,10 @@ def _why_unusable(entry: LogEntry, call: LoggedCall) -> LeftOut | None:
     return None if 0 <= call.time < YEAR_5000 else LeftOut.BAD_TIME
 
 
-_api_at = lru_cache(256)(api_at)
-
-
 @lru_cache(1024)
-def _client_at(url: str, model: str, account: str, named: str | None, hints: Hints) -> LoggedClient:
+def _client_at(url: str, model: str, account: str, named: str | None, options: Options) -> LoggedClient:
     """Works out what an SDK's adapter would know of its client. `named` is the provider, if the log names one."""
-    api, parts, options = api_at(url), urlsplit(url), Options(**hints._asdict())
+    api, parts = api_at(url), urlsplit(url)
     assert api, "only a model call has a client"
 
     def client_of(provider: str) -> LoggedClient:
@@ -265,7 +255,7 @@ def _client_at(url: str, model: str, account: str, named: str | None, hints: Hin
         )
 
     client = client_of(named or provider_at(parts.hostname or ""))
-    if client.provider == "unknown" and not hints.provider:
+    if client.provider == "unknown" and not options.provider:
         makers = client_of(api.maker)._replace(maker_priced=False)
         if makers.destination(options).pricing.rates(0):
             return makers._replace(is_assumed=True)

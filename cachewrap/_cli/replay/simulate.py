@@ -10,6 +10,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import replace
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -19,7 +20,7 @@ from cachewrap._base.progress import progress
 from cachewrap._base.usage import Usage
 from cachewrap._call.batch import prepare_batch
 from cachewrap._call.options import Options, checked
-from cachewrap._cli.console import Stop
+from cachewrap._cli import Stop
 from cachewrap._cli.replay.calls import Calls, LoggedCall, LoggedClient
 from cachewrap._cli.replay.formats import LeftOut
 from cachewrap._core import feedback, pipeline
@@ -114,7 +115,7 @@ class Simulation:
 
     def as_sent(self) -> Iterator[Simulated]:
         """It must be run first, and once. Its counters are the model's alone."""
-        cache = Cache(Options(**self.calls.hints._asdict()), Fallback.UNTOUCHED)
+        cache = Cache(self.calls.options, Fallback.UNTOUCHED)
         for call in self._calls("As sent"):
             planned, counted = cache.plan(call), call.counters.total if call.counters else None
             why = planned and _missing(planned, counted or 0)
@@ -128,7 +129,7 @@ class Simulation:
             yield one
 
     def wrapped(self, given: Json, title: str = "Wrapped", most: int | None = None) -> Iterator[Simulated]:
-        options = Options(**checked(given), **self.calls.hints._asdict())
+        options = replace(self.calls.options, **checked(given))
         cache = Cache(options, Fallback.UNTOUCHED if self.is_batch else Fallback.NONE)
         calls = zip(self._calls(title, most), self._sent, strict=False)
         for call, sent in _prepared(calls, given) if self.is_batch else calls:

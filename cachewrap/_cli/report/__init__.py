@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element
 
 from cachewrap._base.data import Json
 from cachewrap._base.progress import progress
-from cachewrap._cli.console import Stop, printable
+from cachewrap._cli import Stop, printable
 from cachewrap._cli.report.document import document
 from cachewrap._cli.report.page import page
 from cachewrap._cli.report.summary import Summary

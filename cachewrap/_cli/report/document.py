@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from cachewrap._base.data import Json
 from cachewrap._base.stats import dollars
-from cachewrap._cli.console import printable
+from cachewrap._cli import printable
 from cachewrap._cli.report.summary import LABELS
 
 _HEADLINE = {
