@@ -510,7 +510,9 @@ def _routing_key(arranged: Arranged, match: Match) -> int:
 def _outlines(prompt: Prompt, match: Match) -> tuple[dict[int, Outline], int]:
     """The outlines of the blocks at both ends, and the bytes of those that no earlier request has."""
     parent, shared, count = match.parent, prompt.count(match.end), len(prompt.blocks.digests)
-    kept = {index: outline for index, outline in parent.outlines.items() if index < shared} if parent else {}
+    kept = parent.outlines.copy() if parent else {}
+    if parent and shared < len(parent.blocks.digests):
+        kept = {index: outline for index, outline in kept.items() if index < shared}
     own_bytes = parent.own_bytes if parent and match.end == parent.end else 0  # it is about to be replaced
     opening = range(min(prompt.count(prompt.head_end) + FIRST_TURNS, count, MOST_OUTLINES))
     for index in {*opening, *range(max(shared, count - LAST_BLOCKS), count), *prompt.texts[-LAST_TEXTS:]} - kept.keys():

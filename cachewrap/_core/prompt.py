@@ -93,6 +93,7 @@ class Prompt:
         self.outlines: dict[int, Outline] = {}
         """The outlines worked out so far, by the index of their block."""
         self._rows: dict[int, list[tuple[int, Block]]] = {}
+        self._read: dict[int, Block] = {}
         self._cuts: dict[int, int] = {}
         self._markable: dict[int, tuple[int, int] | None] = {}
 
@@ -227,8 +228,10 @@ class Prompt:
     # Text
 
     def _block(self, index: int) -> Block:
-        row, part = self.locate(index)
-        return self._read_row(row)[0 if row == TOOLS else part][1]
+        if index not in self._read:
+            row, part = self.locate(index)
+            self._read[index] = self._read_row(row)[0 if row == TOOLS else part][1]
+        return self._read[index]
 
     def data(self, index: int) -> bytes:
         return self._block(index).data
