@@ -3,6 +3,7 @@
 import logging
 import warnings
 from pathlib import Path
+from traceback import walk_tb
 from types import TracebackType
 
 MOST_REMEMBERED = 1000
@@ -41,9 +42,9 @@ class Guard:
         return True
 
     def report(self, error: Exception) -> None:
-        trace, where = error.__traceback__, ""
-        while trace:
-            where, trace = f"{Path(trace.tb_frame.f_code.co_filename).name}:{trace.tb_lineno}", trace.tb_next
+        where = ""
+        for frame, line in walk_tb(error.__traceback__):
+            where = f"{Path(frame.f_code.co_filename).name}:{line}"
         # Other messages may quote the prompt.
         detail = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
         warn_once((self.consequence, type(error)), f"{self.consequence} ({type(error).__name__}{detail} at {where}).")

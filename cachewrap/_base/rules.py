@@ -61,7 +61,7 @@ class Rules:
     """The tools go after the system prompt rather than before it."""
     continues: bool = False
     """Any answer may pause, and then goes on only for a request that repeats the prompt."""
-    resets: dict[str, str] = field(default_factory=dict)
+    resets: dict[str, Literal["tools", "system", "messages", "perhaps"]] = field(default_factory=dict)
     """Each setting that is part of a prefix's identity, and the first section that a change of it loses.
 
     One that is only said to be has "perhaps". It plays no part in planning, but is named if the cache is lost with it.

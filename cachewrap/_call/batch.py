@@ -24,7 +24,7 @@ from cachewrap._core.memory import Memory
 from cachewrap._core.pipeline import Planned, Request, Unplannable
 from cachewrap._core.prompt import BYTES_PER_TOKEN
 from cachewrap._core.schedule import Schedule
-from cachewrap._core.tree import JobPrompt, read_prompt, saved_bytes, shared_prefixes
+from cachewrap._core.tree import JobPrompt, read_prompt, savings, shared_prefixes
 from cachewrap._core.write import Outgoing, write
 from cachewrap._dialects import api_at
 from cachewrap._stats.prices import BATCH_PRICES, Bill
@@ -136,7 +136,7 @@ def line_of(item: Json) -> bytes:
 
 def _split(sent: list[Json], in_primer: set[int], bills: list[Bill | None]) -> PreparedBatch:
     priced = list(filter(None, bills))
-    saving = sum(bill.uncached - bill.input for bill in priced) if len(priced) == len(bills) else None
+    saving = sum(bill.uncached - bill.input for bill in priced) if all(bills) else None
     if saving is not None and isclose(saving, 0, abs_tol=1e-9):  # some models' batches have no price for a read
         in_primer, saving = set(), 0.0
     primer = [item for index, item in enumerate(sent) if index in in_primer]
@@ -158,16 +158,9 @@ def warn_of_uncut(prompts: Sequence[JobPrompt], ttl: str, how: str, primed: bool
     """Says what the caller's word on reasoning would save a whole job, unless the job shows that it would be false."""
     if not any(prompt.needs_word for prompt in prompts) or any(prompt.holds_reasoning for prompt in prompts):
         return
-
-    def saved(job: Sequence[JobPrompt]) -> tuple[float, float]:
-        tokens = cost = 0.0
-        for prompt, size in saved_bytes(shared_prefixes(job, ttl, primed), ttl):
-            tokens += size / BYTES_PER_TOKEN
-            cost += size / BYTES_PER_TOKEN * prompt.price
-        return tokens, cost
-
-    tokens, cost = saved(prompts)
-    tokens_if_cut, cost_if_cut = saved([one._replace(may_cut=one.may_cut or one.needs_word) for one in prompts])
+    tokens, cost = savings(prompts, ttl, primed)
+    cut = [one._replace(may_cut=one.may_cut or one.needs_word) for one in prompts]
+    tokens_if_cut, cost_if_cut = savings(cut, ttl, primed)
     if tokens_if_cut > tokens:
         amount = dollars(cost_if_cut - cost) if cost_if_cut else f"the price of {tokens_if_cut - tokens:,.0f} tokens"
         warn_once(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple
 
 from cachewrap._base.data import Json, dig
@@ -221,7 +222,8 @@ class Call:
         return self.options.mode == "on" and self.sdk.driver.can_wait and not self.storage
 
     def _longest_wait(self) -> float:
-        return min(self.options.hold, self.sdk.timeout or self.options.hold)
+        timeout: float | None = getattr(self.sdk.timeout, "read", self.sdk.timeout)
+        return min(self.options.hold, timeout or inf)
 
     def _own_requests(self) -> OwnRequests:
         has_placeholder = bool(self.warming and self.warming.has_placeholder)
@@ -304,8 +306,8 @@ class Call:
         """
         planned, began, body = self.plans.sent, self.sent, self.sdk.body
         if self.warming:
-            had_no_output = planned and status == 400 and self.target.rules.zero_output
-            if not (planned and had_no_output and not BY_POLICY.search(message) and planned.traffic.require_output()):
+            may_need_output = status == 400 and self.target.rules.zero_output and not BY_POLICY.search(message)
+            if not (planned and may_need_output and planned.traffic.require_output()):
                 return None
             self.outgoing = self._write(planned)
             return lambda: None

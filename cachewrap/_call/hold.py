@@ -118,7 +118,9 @@ class Hold:
         """Sends one for what this call inherited, unless the call's own start will do as well."""
         claimant, patience = self.claimant, self._patience(signals=True)
         claim, claimant.inherited = claimant.inherited, None
-        if not claim or claim.warmed or self.signals or not self._warms_cheaply(self.positions[claim.key]):
+        if not claim or claim.warmed or self.signals or not may_renew(self.planned):
+            return False
+        if self.planned.prompt.end >= (stop := self.positions[claim.key]) * MOST_CARRIED:
             return False
         if await self.store.reserve(claim.key, patience).result(self.driver) is False:
             return False
@@ -126,11 +128,8 @@ class Hold:
             return False
         handed = [claim.key for claim in warm_up.own]
         self.announced = [key for key in self.announced if key not in handed]
-        self.driver.spawn(self._warm(warm_up, self.positions[claim.key], handed))
+        self.driver.spawn(self._warm(warm_up, stop, handed))
         return True
-
-    def _warms_cheaply(self, stop: int) -> bool:
-        return may_renew(self.planned) and self.planned.prompt.end < stop * MOST_CARRIED
 
     async def _warm(self, claimant: Claimant, stop: int, keys: list[int]) -> None:
         started, written = time.monotonic(), False
@@ -144,12 +143,15 @@ class Hold:
             if not written:  # or it could undo the claim that this call is about to make
                 await released.result(self.driver)
         finally:
-            self._settle(claimant, written)
+            if written:
+                self.store.claims.ready(claimant.claims)
+            else:
+                self.store.claims.withdraw(claimant)
 
     def release(self, tells_others: bool) -> None:
         """The call's entries are readable."""
         elapsed, leads = time.monotonic() - self.departed, bool(self.claimant.own)
-        self._settle(self.claimant, written=True)
+        self.store.claims.ready(self.claimant.claims)
         # A stream that nobody waits for may be read late, and a whole answer only bounds its first token.
         if leads and ((self.signals and self.claimant.wanted) or elapsed * MARGIN < self.to_first_token):
             self._measure(elapsed)
@@ -160,12 +162,6 @@ class Hold:
         """The call wrote nothing. Gives the positions that it counted on and nobody has written yet."""
         self.store.claims.withdraw(self.claimant, failed)
         return {self.positions[claim.key] for claim in self.claimant.claims if not claim.written}
-
-    def _settle(self, claimant: Claimant, written: bool) -> None:
-        if written:
-            self.store.claims.ready(claimant.claims)
-        else:
-            self.store.claims.withdraw(claimant)
 
     def _measure(self, seconds: float) -> None:
         slowness = MARGIN * seconds / self.assumed

@@ -34,11 +34,8 @@ _SETTING = Guard("an option of `cachewrap run` cannot be used in this process, s
 
 def environment_mode() -> Mode | None:
     value = os.environ.get("CACHEWRAP_MODE", "").strip().lower()
-    if not value:
-        return None
-    for mode in ("on", "observe", "off"):
-        if value == mode:
-            return mode
+    if value in ("", "on", "observe", "off"):
+        return cast(Mode, value) if value else None
     # Whoever set it was most likely reaching for the off switch, and a typo there must not stop a service.
     warn_once("CACHEWRAP_MODE", f"CACHEWRAP_MODE={value!r} is not on, observe or off, so it counts as off.")
     return "off"
@@ -114,8 +111,8 @@ def _volatile(name: str, value: Any) -> tuple[re.Pattern[str], ...]:
 
 
 def _store(name: str, value: Any) -> MemoryStore:
-    if value is None or isinstance(value, MemoryStore):
-        return PROCESS_STORE if value is None else value
+    if isinstance(value, MemoryStore | None):
+        return value or PROCESS_STORE
     if isinstance(value, str) and re.match(r"(redis|rediss|valkey|valkeys|unix)://|sqlite:///", value):
         return store_at(absolute(value))
     # The value is left out of the message, since a URL may hold a password.
@@ -157,15 +154,11 @@ def _fits_rule(name: str, value: Any) -> bool:
     if name == "lifetimes":
         rows = value.items() if isinstance(value, dict) else ()
         return bool(rows) and all(re.fullmatch(r"[1-9]\d*[smh]", str(ttl)) and _is_amount(cost) for ttl, cost in rows)
-    if name == "resets":
-        return isinstance(value, dict) and all(
-            lost in ("tools", "system", "messages", "perhaps") for lost in value.values()
-        )
     try:
         msgspec.convert(value, get_type_hints(Rules)[name])
     except msgspec.ValidationError:
         return False
-    return isinstance(value, str | bool) or _is_amount(value)
+    return isinstance(value, str | bool | dict) or _is_amount(value)
 
 
 def _rules(name: str, value: Any) -> Any:

@@ -136,14 +136,11 @@ class Keeper:
         return now + self.lifetime
 
     async def _ping(self) -> None:
-        was_read = False
+        usage = None
         try:
             usage = await self.own.renew("keep-alive", self.planned, self.position)
-            was_read = (
-                usage is not None and bool(usage.read) and (usage.written or 0) <= (usage.read or 0) * MOST_WRITTEN
-            )
         finally:
-            if not was_read:
+            if not (usage and usage.read) or (usage.written or 0) > usage.read * MOST_WRITTEN:
                 self.store.memory.count_pings(self._latest(), GIVEN_UP)
                 self.stop()
 

@@ -62,7 +62,8 @@ class SdkRequest:
     stream: bool = False
     betas: str = ""
     """These are the betas that the request's headers name."""
-    timeout: float | None = None
+    timeout: Any = None
+    """It is in seconds, or else an httpx `Timeout`."""
     raw: bool = False
     """The caller may read the response's bytes, so nothing in them can be hidden."""
     billed: bool = True

@@ -148,10 +148,6 @@ def _running_in[S: Step | None](function: Any, begin: Callable[[], S], end: Call
 class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     """wrapt's wrappers refuse to be copied or pickled, which the functions that they stand for allow."""
 
-    # Not every wrapt looks for these on the function.
-    _self_totals = property(attrgetter("_self_parent._self_totals"))
-    cache_stats = property(attrgetter("_self_parent.cache_stats"))
-
     def __reduce_ex__(self, protocol: object) -> Any:
         owner = self._self_owner if self._self_instance is None else self._self_instance
         return getattr, (owner, self.__name__)

@@ -42,10 +42,7 @@ class Schedule:
         self._written = {root}
         self._writing: dict[Scheduled, float] = {}
         """When each writer that others wait for runs out of time."""
-        prefixes = [root]
-        for prefix in prefixes:
-            prefixes += prefix.children
-        self._unopened = len(prefixes) - 1
+        self._unopened = len(root.walk()) - 1
 
     @property
     def due(self) -> float:

@@ -6,7 +6,7 @@ Once the prompts are sorted, those that share a prefix are neighbours, so compar
 from array import array
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from sys import intern
@@ -16,7 +16,7 @@ from cachewrap._base.data import Json, common_length, digest
 from cachewrap._base.rules import Rules
 from cachewrap._core.draft import Draft
 from cachewrap._core.pipeline import Target, may_edit
-from cachewrap._core.prompt import Prompt
+from cachewrap._core.prompt import BYTES_PER_TOKEN, Prompt
 from cachewrap._core.text import WORTH_A_CUT, nearest_cut
 
 FEWEST_BYTES_PER_TOKEN = 2
@@ -93,6 +93,13 @@ class Prefix:
     children: deque[Prefix] = field(default_factory=deque)
     parent: Prefix | None = None
 
+    def walk(self) -> list[Prefix]:
+        """Gives this prefix and all that extend it."""
+        found = [self]
+        for prefix in found:
+            found += prefix.children
+        return found
+
 
 def shared_prefixes(prompts: Sequence[JobPrompt], ttl: str, primed: bool = False) -> Prefix:
     """The root of the tree. `primed` says that all prefixes are written at once, so that no writer reads another's."""
@@ -132,12 +139,15 @@ def _every_prefix(prompts: Sequence[JobPrompt]) -> Prefix:
     return path[0]
 
 
-def saved_bytes(root: Prefix, ttl: str) -> Iterator[tuple[JobPrompt, float]]:
-    """For each prefix in a tree, one of its prompts and what caching it saves, in bytes at the input price."""
-    prefixes = [root]
-    for parent in prefixes:
-        prefixes += parent.children
-        yield from ((child.example, _gain(child, parent, ttl)) for child in parent.children)
+def savings(prompts: Sequence[JobPrompt], ttl: str, primed: bool) -> tuple[float, float]:
+    """What caching its shared prefixes saves a job, in tokens at the input price and in dollars."""
+    tokens = cost = 0.0
+    for parent in shared_prefixes(prompts, ttl, primed).walk():
+        for child in parent.children:
+            saved = _gain(child, parent, ttl) / BYTES_PER_TOKEN
+            tokens += saved
+            cost += saved * child.example.price
+    return tokens, cost
 
 
 def _gain(prefix: Prefix, parent: Prefix, ttl: str) -> float:

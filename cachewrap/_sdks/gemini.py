@@ -60,8 +60,7 @@ class Interaction(_Request):
         self.body = snapshot(arguments)
         self.model = str(arguments.get("model") or arguments.get("agent") or "")
         self.stream = arguments.get("stream") is True
-        timeout = arguments.get("timeout")
-        self.timeout = getattr(timeout, "read", timeout)
+        self.timeout = arguments.get("timeout")
 
     async def send(self, body: Json, headers: Headers, record: Record) -> Any:
         return await self.driver.result(self.original(**body))

@@ -91,8 +91,7 @@ class Stainless(SdkRequest):
         self.betas = f"{endpoint.headers.get('anthropic-beta', '')},{own_headers.get('anthropic-beta', '')}".strip(",")
         self.stream = bool(extras.get("stream"))
         self.raw = "x-stainless-raw-response" in own_headers
-        timeout = client.timeout if isinstance(options.timeout, self.sdk.NotGiven) else options.timeout
-        self.timeout = getattr(timeout, "read", timeout)
+        self.timeout = client.timeout if isinstance(options.timeout, self.sdk.NotGiven) else options.timeout
 
         self.body = options.json_data or {}
         if options.extra_json:
