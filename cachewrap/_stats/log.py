@@ -13,6 +13,7 @@ from json import detect_encoding
 from pathlib import Path
 from typing import Any, NotRequired, Required, TypedDict
 
+import msgspec
 import orjson
 
 from cachewrap._base.data import Json
@@ -118,8 +119,6 @@ def _known(source: object, schema: type) -> Json:
 
 def read(path: str, advance: Advance | None = None) -> Iterator[Json | None]:
     """Yields each line's record, or `None` for a damaged line."""
-    import msgspec  # A program that only writes a log need not load it.
-
     decoder = msgspec.json.Decoder[Any](_Line)
     has_calls = has_foreign_lines = False
     for line in lines(path, advance):

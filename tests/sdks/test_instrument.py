@@ -158,8 +158,8 @@ def test_a_bad_option_fails_at_once_and_changes_nothing(fake):
 
 def test_a_fault_of_ours_never_stops_a_client_from_being_made(fake, monkeypatch):
     monkeypatch.setattr(_wrap, "price_list", lambda: 1 / 0)
-    cachewrap.instrument()
     with pytest.warns(cachewrap.CacheWarning, match="could not be wrapped"):
+        cachewrap.instrument()  # this warns already if another test has imported LiteLLM
         assert mode_of(fake.client("anthropic")) is None
 
 
