@@ -49,12 +49,12 @@ def messages(call: Call) -> Answer:
 
 
 def count_tokens(call: Call) -> Answer:
-    return plain({"input_tokens": count(call)})
+    return plain({"input_tokens": count(call, call.body)})
 
 
-def count(call: Call) -> int:
-    prompt = _read(call, call.body["messages"])
-    claude.settle_thinking(call, prompt)
+def count(call: Call, body: Json) -> int:
+    prompt = _read(call, body)
+    claude.settle_thinking(call, prompt, body)
     return prompt.tokens
 
 
@@ -65,9 +65,9 @@ def respond(call: Call) -> tuple[Json, Iterator[Json]]:
         _check_prewarm(call)
     thread = _thread_settings(call) if body.get("thread") else None
     earlier = _continued(call) if dig(body, "thread", "type") == "continue" else None
-    prompt = _read(call, body["messages"], earlier)
+    prompt = _read(call, body, earlier)
     stop_details = _stop_details(call)
-    parts, dropped = claude.answer(call, prompt, body["max_tokens"])
+    parts, dropped = claude.answer(call, prompt, body, body["max_tokens"])
     message: Json = {
         "id": new_id("msg_"),
         "type": "message",
@@ -79,6 +79,8 @@ def respond(call: Call) -> tuple[Json, Iterator[Json]]:
         "stop_details": stop_details,
         **call.usage(_usage(call)),
     }
+    if previous_id := dig(body, "diagnostics", "previous_message_id"):
+        message["diagnostics"] = _diagnose(call, prompt, previous_id)
     if dropped:
         message["input_transformations"] = [
             {"type": "thinking_dropped", "reason": "prefix_binding_mismatch", "path": f"messages.{i}.content.{j}"}
@@ -95,9 +97,8 @@ def respond(call: Call) -> tuple[Json, Iterator[Json]]:
 # Reading the request
 
 
-def _read(call: Call, messages: list[Json], earlier: Turn | None = None) -> Prompt:
-    body = call.body
-    if not messages:
+def _read(call: Call, body: Json, earlier: Turn | None = None) -> Prompt:
+    if not body["messages"]:
         raise Refusal("messages: at least one message is required")
     if call.on_bedrock and body.get("cache_control"):
         raise Refusal("cache_control: Extra inputs are not permitted")
@@ -108,15 +109,15 @@ def _read(call: Call, messages: list[Json], earlier: Turn | None = None) -> Prom
     declared = (
         earlier.prompt.declared.copy() if earlier else {tool.get("name"): tool for tool in body.get("tools") or []}
     )
-    for message in messages:
+    for message in body["messages"]:
         if effort := dig(message, "output_config", "effort"):
-            blocks.append(claude.effort_change(call, effort))
+            blocks.append(claude.effort_change(call, body, effort))
         for part in parts_of(message.get("content")):
             is_change = part["type"] in ("tool_addition", "tool_removal")
-            blocks += [_tool_change(call, declared, part)] if is_change else _blocks(message["role"], [part])
+            blocks += [_tool_change(call, body, declared, part)] if is_change else _blocks(message["role"], [part])
     _check_programmatic(body)
     claude.mark_last(blocks, body.get("cache_control"))
-    prompt = replace(claude.assemble(call, blocks), declared=declared)
+    prompt = replace(claude.assemble(call, blocks, body), declared=declared)
     blocks.sort(key=lambda block: block.role != "tools")  # Web tools go after the others, into the system section.
     return prompt
 
@@ -131,11 +132,11 @@ def _tools(body: Json) -> Iterator[Block]:
             raise Refusal("A tool cannot have both defer_loading=true and cache_control set.")
 
 
-def _tool_change(call: Call, declared: dict[str, Json], part: Json) -> Block:
+def _tool_change(call: Call, body: Json, declared: dict[str, Json], part: Json) -> Block:
     outer, inner = part.get("cache_control"), dig(part, "tool", "definition", "cache_control")
     if outer and inner:
         raise Refusal("cache_control cannot be set on both a tool_addition block and its definition.")
-    block = claude.tool_change(call, declared, part["tool"], is_added=part["type"] == "tool_addition")
+    block = claude.tool_change(call, body, declared, part["tool"], is_added=part["type"] == "tool_addition")
     return claude.mark(block, outer or inner)
 
 
@@ -193,10 +194,9 @@ def _stop_details(call: Call) -> Json | None:
     if not (resumption or credit or "fallback-credit" in call.betas):
         return None
     token = dig(resumption, "token") or (credit.get("token") if isinstance(credit, dict) else credit)
-    messages = body["messages"]
-    if token and messages[-1]["role"] == "assistant":  # The partial reply is no part of what is repeated.
-        messages = messages[:-1]
-    blocks = _read(call, messages).blocks
+    if token and body["messages"][-1]["role"] == "assistant":  # The partial reply is no part of what is repeated.
+        body = body | {"messages": body["messages"][:-1]}
+    blocks = _read(call, body).blocks
     if not resumption:  # A credit needs the same markers too.
         return {"type": "refusal", "fallback_credit_token": call.resume(token, blocks)}
     token = call.resume(token, [replace(block, marks=()) for block in blocks])
@@ -220,6 +220,17 @@ def _continued(call: Call) -> Turn:
     if _thread_settings(call) != turn.thread:
         raise Refusal("The request changes a setting that its thread has fixed", code="thread_fingerprint_mismatch")
     return turn
+
+
+def _diagnose(call: Call, prompt: Prompt, previous_id: str) -> Json | None:
+    if "model" in call.path:  # Only Bedrock and Vertex put the model in the path.
+        return {"cache_miss_reason": {"type": "unavailable"}}
+    if not (turn := call.account.turns.get(previous_id)):
+        return {"cache_miss_reason": {"type": "previous_message_not_found"}}
+    if change := prompt.change_from(turn.prompt):
+        where, lost = change
+        return {"cache_miss_reason": {"type": f"{where}_changed", "cache_missed_input_tokens": lost}}
+    return None
 
 
 # Writing the reply

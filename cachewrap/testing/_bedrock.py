@@ -68,10 +68,8 @@ def invoke(call: Call) -> Answer:
 def count_tokens(call: Call) -> Answer:
     given = call.body["input"]
     if "converse" in given:
-        call.body = given["converse"]
-        return plain({"inputTokens": _read(call).tokens})
-    call.body = json.loads(b64decode(given["invokeModel"]["body"]))
-    return plain({"inputTokens": anthropic.count(call)})
+        return plain({"inputTokens": _read(call, given["converse"]).tokens})
+    return plain({"inputTokens": anthropic.count(call, json.loads(b64decode(given["invokeModel"]["body"])))})
 
 
 def _respond(call: Call) -> tuple[Json, Iterator[Json]]:
@@ -80,34 +78,33 @@ def _respond(call: Call) -> tuple[Json, Iterator[Json]]:
     cap = config.get("maxTokens", config.get("max_new_tokens"))
     if cap == 0:
         raise Refusal("inferenceConfig.maxTokens must be at least 1")
-    parts, _ = claude.answer(call, _read(call), cap)
+    parts, _ = claude.answer(call, _read(call, call.body), call.body.get("additionalModelRequestFields", {}), cap)
     output = {"message": {"role": "assistant", "content": [_content(part) for part in parts]}}
     stop = {"stopReason": "tool_use" if call.calls_tool else "end_turn"}
     metadata = {**call.usage(_usage(call)), "metrics": {"latencyMs": 0}}
     return {"output": output, **stop, **metadata}, _events(parts, stop, metadata)
 
 
-def _read(call: Call) -> Prompt:
-    body = call.body
+def _read(call: Call, body: Json) -> Prompt:
     if not body.get("messages"):
         raise Refusal("A conversation must start with a user message.")
-    blocks = _blocks(call, "tools", dig(body, "toolConfig", "tools"))
-    blocks += _blocks(call, "instructions", body.get("system"))
+    blocks = _blocks(call, body, "tools", dig(body, "toolConfig", "tools"))
+    blocks += _blocks(call, body, "instructions", body.get("system"))
     for message in body["messages"]:
-        blocks += _blocks(call, message["role"], message["content"])
-    prompt = claude.assemble(call, blocks)
+        blocks += _blocks(call, body, message["role"], message["content"])
+    prompt = claude.assemble(call, blocks, body.get("additionalModelRequestFields", {}))
     prompt.settings["messages"] += [body.get("outputConfig"), dig(body, "toolConfig", "toolChoice") or {"auto": {}}]
     return prompt
 
 
-def _blocks(call: Call, role: str, items: list[Json] | None) -> list[Block]:
+def _blocks(call: Call, body: Json, role: str, items: list[Json] | None) -> list[Block]:
     """Read one list of items, turning each cache point into a breakpoint on the block before it."""
     model, blocks = call.model, []
     for item in items or []:
         if change := item.get("toolAddition") or item.get("toolRemoval"):
-            tools = dig(call.body, "toolConfig", "tools") or []
-            declared = {spec["name"]: spec for tool in tools if (spec := tool.get("toolSpec"))}
-            blocks.append(claude.tool_change(call, declared, change["tool"], is_added="toolAddition" in item))
+            specs = filter(None, (tool.get("toolSpec") for tool in dig(body, "toolConfig", "tools") or []))
+            declared, fields = {spec["name"]: spec for spec in specs}, body.get("additionalModelRequestFields", {})
+            blocks.append(claude.tool_change(call, fields, declared, change["tool"], is_added="toolAddition" in item))
         elif content := canonical(item, "cachePoint"):  # Nova's own body has both in one item.
             blocks.append(_block(role, content))
         if (point := item.get("cachePoint")) is None:

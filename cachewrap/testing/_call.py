@@ -89,7 +89,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class Turn:
-    """A finished call that a later one may continue."""
+    """A finished call that a later one may continue or compare itself with."""
 
     prompt: Prompt
     reply: list[Block]
@@ -138,7 +138,6 @@ class Call:
         """These are the named parts of the route."""
         self.overflow_after: int | None = None
         self.machine = 0
-        self.cut: Cue | None = None
         self.garbled: Cue | None = None
         self.prefills = False
         """The answer waits for a first token."""

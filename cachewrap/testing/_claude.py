@@ -2,7 +2,6 @@
 
 import re
 from itertools import groupby, pairwise
-from typing import Any
 
 from cachewrap.testing._call import Call, Part, Plan
 from cachewrap.testing._prompt import Block, Prefix, Prompt, bound_prefixes, dig, json_block
@@ -17,12 +16,7 @@ TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
 
 
-def setting(call: Call, *path: str) -> Any:
-    """Give one of Claude's own fields of the request, which Converse keeps apart from the rest."""
-    return dig(call.body.get("additionalModelRequestFields", call.body), *path)
-
-
-def assemble(call: Call, blocks: list[Block]) -> Prompt:
+def assemble(call: Call, blocks: list[Block], fields: Json) -> Prompt:
     """Check the blocks, and add the settings that are part of the prompt. Stating a default changes nothing."""
     check_markers(call, blocks)
     roles = [role for role, _ in groupby(block.role for block in blocks if block.role != "effort")]
@@ -31,42 +25,42 @@ def assemble(call: Call, blocks: list[Block]) -> Prompt:
             raise Refusal("messages: role 'system' is not supported on this model")
         if (after == "system" and before != "user") or (before == "system" and after != "assistant"):
             raise Refusal("messages: a 'system' message must follow a user turn and be last or precede a reply")
-    choice = setting(call, "tool_choice") or {"type": "auto"}
+    choice = fields.get("tool_choice") or {"type": "auto"}
     settings = {
-        "system": setting(call, "speed") or "standard",
+        "system": fields.get("speed") or "standard",
         "messages": [
             sorted(item for item in choice.items() if item[1] is not False),
-            setting(call, "thinking", "type") or "disabled",
-            setting(call, "thinking", "budget_tokens"),
-            setting(call, "output_config", "effort") or "high",
-            setting(call, "output_config", "format"),
+            dig(fields, "thinking", "type") or "disabled",
+            dig(fields, "thinking", "budget_tokens"),
+            dig(fields, "output_config", "effort") or "high",
+            dig(fields, "output_config", "format"),
             any("image" in item or item.get("type") == "image" for block in blocks for item in block.media),
         ],
     }
     return Prompt(call.model, blocks, settings)
 
 
-def answer(call: Call, prompt: Prompt, cap: int | None) -> tuple[list[Part], list[str]]:
+def answer(call: Call, prompt: Prompt, fields: Json, cap: int | None) -> tuple[list[Part], list[str]]:
     """Bill the prompt. Give the reply, and the signatures of the thinking that was dropped."""
-    signature, dropped = settle_thinking(call, prompt)
-    thinks = _thinks(call, prompt)
+    signature, dropped = settle_thinking(call, prompt, fields)
+    thinks = _thinks(call, prompt, fields)
     call.prefill(prompt, plan(call, prompt))
     return call.generate(cap, signature if thinks else ""), dropped
 
 
-def has_beta(call: Call, beta: str) -> bool:
+def has_beta(call: Call, fields: Json, beta: str) -> bool:
     """Bedrock's own APIs take betas only in the body."""
-    return beta in (setting(call, "anthropic_beta") or () if call.on_bedrock else call.betas)
+    return beta in (fields.get("anthropic_beta") or () if call.on_bedrock else call.betas)
 
 
 # Changes in mid-conversation
 
 
-def tool_change(call: Call, declared: dict[str, Json], tool: Json, is_added: bool) -> Block:
+def tool_change(call: Call, fields: Json, declared: dict[str, Json], tool: Json, is_added: bool) -> Block:
     """Read a tool's addition or removal. An addition is billed for the whole definition, even if it only names it."""
-    is_inline = has_beta(call, INLINE_BETA) and "model" not in call.path  # The clouds put it in the path.
+    is_inline = has_beta(call, fields, INLINE_BETA) and "model" not in call.path  # The clouds put it in the path.
     definition = tool.get("definition")
-    if not is_inline and (definition or not has_beta(call, TOOL_CHANGES_BETA)):
+    if not is_inline and (definition or not has_beta(call, fields, TOOL_CHANGES_BETA)):
         raise Refusal("messages.content: this kind of tool change needs a beta that the request does not have")
     name = (definition or tool).get("name", "")
     if definition:
@@ -76,11 +70,11 @@ def tool_change(call: Call, declared: dict[str, Json], tool: Json, is_added: boo
     return json_block("system", "other", declared.get(name, tool) if is_added else tool, "defer_loading")
 
 
-def effort_change(call: Call, effort: str) -> Block:
+def effort_change(call: Call, fields: Json, effort: str) -> Block:
     """It has no tokens and may stand anywhere, but is part of the prefix."""
-    if not (call.model.takes_effort_messages and has_beta(call, EFFORT_BETA)):
+    if not (call.model.takes_effort_messages and has_beta(call, fields, EFFORT_BETA)):
         raise Refusal("messages.output_config: Extra inputs are not permitted")
-    if setting(call, "thinking", "type") in ("disabled", "between_tools"):
+    if dig(fields, "thinking", "type") in ("disabled", "between_tools"):
         raise Refusal("messages.output_config: effort cannot change while thinking is off")
     return Block("effort", "other", detail=effort)
 
@@ -145,11 +139,11 @@ def plan(call: Call, prompt: Prompt) -> Plan:
 # Thinking
 
 
-def _thinks(call: Call, prompt: Prompt) -> bool:
+def _thinks(call: Call, prompt: Prompt, fields: Json) -> bool:
     """Check the request's thinking settings, and say whether the reply opens with a thought."""
-    mode = setting(call, "thinking", "type")
-    binding = setting(call, "thinking", "block_binding")
-    if binding and not has_beta(call, BINDING_BETA):
+    mode = dig(fields, "thinking", "type")
+    binding = dig(fields, "thinking", "block_binding")
+    if binding and not has_beta(call, fields, BINDING_BETA):
         raise Refusal("thinking.block_binding: Extra inputs are not permitted")
     if mode not in ("disabled", "between_tools"):
         return bool(mode) or call.model.thinks_by_default
@@ -157,15 +151,15 @@ def _thinks(call: Call, prompt: Prompt) -> bool:
         raise Refusal(f"thinking.type '{mode}' is not supported on this model")
     if binding:
         raise Refusal("thinking.block_binding cannot be used with thinking off")
-    if call.model.binds_thinking and setting(call, "output_config", "effort") in ("xhigh", "max"):
+    if call.model.binds_thinking and dig(fields, "output_config", "effort") in ("xhigh", "max"):
         raise Refusal("Thinking can be off only at an effort of 'high' or lower")
     return mode == "between_tools" and any(block.kind == "tool" for block in prompt.blocks)
 
 
-def settle_thinking(call: Call, prompt: Prompt) -> tuple[str, list[str]]:
+def settle_thinking(call: Call, prompt: Prompt, fields: Json) -> tuple[str, list[str]]:
     """Remove the thinking that the model will not see. Give the reply's signature, and the signatures dropped."""
     signature, stale = _check_signatures(prompt) if call.model.binds_thinking else ("unbound", [])
-    behavior = setting(call, "thinking", "block_binding", "prefix_mismatch_behavior")
+    behavior = dig(fields, "thinking", "block_binding", "prefix_mismatch_behavior")
     if stale and behavior != "drop_block" and call.request.api != "batches":
         raise Refusal("Invalid `signature` in `thinking` block. The block is bound to a different conversation.")
     kept = []

@@ -100,26 +100,26 @@ def _check_cap(cap: int | None, minimum: int) -> None:
         raise Refusal(f"Invalid 'max_output_tokens': expected a value >= {minimum}.", code="integer_below_min_value")
 
 
-def _assemble(call: Call, blocks: list[Block], effort: str | None, settings: list[object]) -> Prompt:
-    """Check the request's options, and make its prompt. The effort and the other settings are part of it."""
+def _assemble(call: Call, blocks: list[Block], **settings: object) -> Prompt:
+    """Check the request's options, and make its prompt. The settings are named as diagnostics name them."""
     body = call.body
     if (options := body.get("prompt_cache_options")) is not None:
         _ttl(call, "prompt_cache_options", options)
         _one_of("mode", options.get("mode") or "implicit", ["implicit", "explicit"])
     if len(body.get("prompt_cache_key") or "") > MAX_KEY_LENGTH:
         raise Refusal("Invalid 'prompt_cache_key': string too long.", code="string_above_max_length")
-    if call.model.binds_reasoning and effort == "none":
+    if call.model.binds_reasoning and settings["reasoning_effort"] == "none":
         raise Refusal("Unsupported value: 'none' is not supported with this model.", code="unsupported_value")
     if call.model.takes_cache_control:
         claude.mark_last(blocks, body.get("cache_control"))
         claude.check_markers(call, blocks)
-        return Prompt(call.model, blocks, {"messages": [body.get("tool_choice") or "auto", effort, settings]})
-    scope = [
-        body.get("prompt_cache_key" if call.model.family == "gpt" else "cache_salt"),
-        None if body.get("service_tier") in ("auto", "default") else body.get("service_tier"),
-        body.get("parallel_tool_calls") is False,
-    ]
-    return Prompt(call.model, blocks, {"tools": [scope, effort, settings]})
+        return Prompt(call.model, blocks, {"messages": [body.get("tool_choice") or "auto", settings]})
+    scope = {
+        "prompt_cache_key": body.get("prompt_cache_key" if call.model.family == "gpt" else "cache_salt"),
+        "service_tier": None if body.get("service_tier") in ("auto", "default") else body.get("service_tier"),
+        "tools": body.get("parallel_tool_calls") is False,
+    }
+    return Prompt(call.model, blocks, {"tools": scope | settings})
 
 
 # The cache rules
@@ -224,7 +224,13 @@ def _read_chat(call: Call) -> Prompt:
         is_opening = is_opening and role in ("system", "developer")
         blocks += _message(call, "instructions" if is_opening else role, message)
         blocks += [_item(call, role, tool_call) for tool_call in message.get("tool_calls") or []]
-    return _assemble(call, blocks, body.get("reasoning_effort"), [body.get("response_format"), body.get("verbosity")])
+    return _assemble(
+        call,
+        blocks,
+        text_format=body.get("response_format"),
+        reasoning_effort=body.get("reasoning_effort"),
+        verbosity=body.get("verbosity"),
+    )
 
 
 def _chat_content(part: Part, text: str, **position: int) -> Json:
@@ -266,6 +272,8 @@ def responses(call: Call) -> Answer:
         response["input_transformations"] = [
             {"type": "reasoning", "action": "removed", "reason": "prefix_mismatch", "id": name} for name in dropped
         ]
+    if compared := _option(call, "comparison_response_id"):
+        response["prompt_cache_diagnostics"] = _diagnose(call, prompt, compared)
     call.remember(response["id"], prompt, _input_blocks(call, response["output"]))
     if not call.request.stream:
         return plain(response)
@@ -289,9 +297,14 @@ def _read_input(call: Call) -> tuple[Prompt, list[Block]]:
     items = body.get("input") or []
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
-    blocks = _tools(call) + early + call.history("previous_response_id", 400) + _input_blocks(call, items)
-    settings = [dig(body, "text", "format"), dig(body, "text", "verbosity")]
-    return _assemble(call, blocks, dig(body, "reasoning", "effort"), settings), late
+    prompt = _assemble(
+        call,
+        _tools(call) + early + call.history("previous_response_id", 400) + _input_blocks(call, items),
+        text_format=dig(body, "text", "format"),
+        reasoning_effort=dig(body, "reasoning", "effort"),
+        verbosity=dig(body, "text", "verbosity"),
+    )
+    return prompt, late
 
 
 def _input_blocks(call: Call, items: list[Json]) -> list[Block]:
@@ -322,6 +335,19 @@ def _settle_reasoning(prompt: Prompt) -> tuple[str, list[str]]:
     dropped = [item.detail for item, key in thoughts if item.detail.startswith(_BOUND) and item.detail != _BOUND + key]
     prompt.blocks = [block for block in prompt.blocks if block.detail not in dropped]
     return _BOUND + reply_key, dropped
+
+
+def _diagnose(call: Call, prompt: Prompt, compared_id: str) -> Json:
+    if not (compared := call.account.turns.get(compared_id)):
+        return {"type": "comparison_response_not_found"}
+    if not (change := prompt.change_from(compared.prompt)):
+        return {"type": "cache_hit"}
+    where, missed = change
+    if where != "model":
+        old = compared.prompt.settings["tools"]
+        changed = (name for name, value in prompt.settings["tools"].items() if value != old[name])
+        where = next(changed, "tools" if where == "tools" else "input")
+    return {"type": "cache_miss", "reason": f"{where}_changed", "cache_missed_tokens": missed}
 
 
 def _usage(call: Call) -> Json:

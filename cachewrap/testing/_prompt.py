@@ -129,6 +129,18 @@ class Prompt:
             tokens += block.tokens
             yield Prefix(tokens, digest.hexdigest())
 
+    def change_from(self, earlier: Prompt) -> tuple[str, int] | None:
+        """Name what first differs, the model or a section, and count the tokens lost. Give None if nothing does."""
+        if self.model.id != earlier.model.id:
+            return "model", earlier.tokens
+        lost = earlier.tokens
+        pairs = zip(self.blocks, earlier.blocks, self.prefixes(), earlier.prefixes(), strict=False)
+        for new, old, new_prefix, old_prefix in pairs:
+            if new_prefix != old_prefix:
+                return min(new.section, old.section, key=SECTIONS.index), lost
+            lost -= old.tokens
+        return None
+
 
 def bound_prefixes(model: Model, blocks: list[Block]) -> list[tuple[Block, str]]:
     """Pair each thought with a key for all that was said before it. The last pair stands for the reply's thought."""

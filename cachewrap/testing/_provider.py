@@ -169,20 +169,23 @@ class FakeProvider:
             call = Call(request, self._accounts[_credential(headers)], self._now(), self._replies)
             call.path = path
             call.overflow_after = self.overflow_after
+            cut = None
             try:
                 if failure:
                     raise Refusal(*failure.value)
-                call.cut = take(self._cuts, request.body)
+                cut = take(self._cuts, request.body)
                 call.garbled = take(self._garbles, request.body)
                 answer = _answer(route, call)
                 request.status = 200
             except Refusal as refusal:
                 answer = route.error(refusal)
                 request.status = refusal.status
-        if call.cut:
+        if cut:
             connection.close_connection = True
-        send = self._stream if answer.streamed else self._send
-        send(connection, call, answer)
+        if answer.streamed:
+            self._stream(connection, call, answer, cut)
+        else:
+            self._send(connection, call, answer, cut)
 
     def _prefill(self, call: Call) -> float:
         """Wait for the first token and make the call's writes readable. Give the time left to generate."""
@@ -192,14 +195,14 @@ class FakeProvider:
             call.commit()
         return self.generation_time if call.generates else 0
 
-    def _send(self, connection: Connection, call: Call, answer: Answer) -> None:
+    def _send(self, connection: Connection, call: Call, answer: Answer, cut: Cue | None) -> None:
         self._running.wait(self._prefill(call))
         connection.begin(call.request.status, answer)
         (body,) = answer.chunks
-        connection.send(body[: len(body) // 2] if call.cut else body)
+        connection.send(body[: len(body) // 2] if cut else body)
 
-    def _stream(self, connection: Connection, call: Call, answer: Answer) -> None:
-        chunks = answer.chunks[: call.cut.value if call.cut else None]
+    def _stream(self, connection: Connection, call: Call, answer: Answer, cut: Cue | None) -> None:
+        chunks = answer.chunks[: cut.value if cut else None]
         connection.begin(200, answer)
         for chunk in chunks[: answer.early]:
             connection.send_chunk(chunk)
@@ -209,7 +212,7 @@ class FakeProvider:
         for index, chunk in enumerate(chunks[answer.early :]):
             self._running.wait(start + duration * index / gaps - time.perf_counter())
             connection.send_chunk(chunk)
-        if not call.cut:
+        if not cut:
             self._running.wait(start + duration - time.perf_counter())  # A one-event stream lasts as long as any.
             connection.send_chunk(b"")
 

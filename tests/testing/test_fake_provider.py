@@ -340,6 +340,14 @@ def test_anthropics_cloud_clients(fake, name, options):
             ask(client, **MARK)
 
 
+def test_claude_diagnostics(fake):
+    client = fake.client("anthropic")
+    compare = {"diagnostics": {"previous_message_id": ask(client, system=SYSTEM).id}}
+    assert ask(client, system=SYSTEM, **compare).diagnostics is None
+    reason = ask(client, system="other", **compare).diagnostics.cache_miss_reason
+    assert (reason.type, reason.cache_missed_input_tokens) == ("system_changed", 5121)
+
+
 def test_thinking_is_bound_to_its_prefix(fake):
     client, fields = fake.client("anthropic"), {"model": "claude-opus-5-5", "thinking": {"type": "adaptive"}}
     history = [HI]
@@ -587,15 +595,16 @@ def test_twelve_hours_is_a_fresh_write_that_short_reads_do_not_restart(fake):
     assert [each.bill for each in fake.requests] == [2500, 5000, 200, 2500]
 
 
-def test_responses_prewarm_continue_and_keep_keys_apart(fake):
+def test_responses_prewarm_continue_and_diagnose(fake):
     responses, fields = fake.client("openai").responses, {"model": GPT, "instructions": LONG}
     assert responses.create(**fields, prompt_cache_options={"prewarm": True}).output == []
     first = responses.create(**fields, input="a")
     assert counts(fake) == (5120, 1)
     responses.create(**fields, input="b", previous_response_id=first.id)
     assert counts(fake) == (5121, 2)
-    responses.create(**fields, input="a", prompt_cache_key="k")
-    assert counts(fake)[0] == 0
+    compare = {"comparison_response_id": first.id}
+    other = responses.create(**fields, input="a", prompt_cache_key="k", prompt_cache_options=compare)
+    assert (counts(fake)[0], other.prompt_cache_diagnostics.reason) == (0, "prompt_cache_key_changed")
 
 
 @pytest.mark.parametrize(
