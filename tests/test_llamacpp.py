@@ -12,7 +12,7 @@ from helpers.apis import prose
 import cachewrap
 
 URL = os.environ.get("LLAMACPP_URL")
-pytestmark = pytest.mark.skipif(not URL, reason="set LLAMACPP_URL to a running llama-server (see docs/testing.md#llamacpp)")
+pytestmark = pytest.mark.skipif(not URL, reason="set LLAMACPP_URL to a running llama-server (see docs/testing.md)")
 
 
 def test_the_example_shows_an_undeclared_clock_line_being_learned(monkeypatch, capsys):

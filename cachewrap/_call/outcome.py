@@ -156,9 +156,12 @@ class Outcome:
 
     def _learn(self, planned: Planned, usage: Usage, reporter: Reporter) -> None:
         record, traffic, now = self.record, planned.traffic, time.time()
-        feedback.learn(planned, self._store.memory, usage, record.text("id"), record.text("provider"))
-        feedback.judge_entry(planned, usage, self._sent)
-        if not usage.read:
+        has_waited = self.hold is not None and 0 < record.held < self.hold.limit
+        known = evidence(record.about, has_waited)
+        feedback.learn(planned, self._store.memory, usage, record.text("id"), record.text("provider"), known.cleared)
+        if not known.cleared:  # a prompt that the provider has edited says nothing of our entries
+            feedback.judge_entry(planned, usage, self._sent)
+        if not (usage.read or known.cleared):
             feedback.judge_miss(planned, usage, self._sent, now, was_held=bool(record.held))
             if usage.written and "writes" in traffic.suspended(now):
                 reporter.warn_of_unread_writes()
@@ -166,8 +169,6 @@ class Outcome:
             record.note_expiry(planned.past.entries[-1].expires)
         if planned.given.previous_id:
             return
-        has_waited = self.hold is not None and 0 < record.held < self.hold.limit
-        known = evidence(record.about, has_waited)
         miss, broke_at, changed_blocks = explain(planned, usage, self._sent, self._plans.if_on, known)
         if miss and record.purpose == "prewarm" and miss.reason not in ("below_minimum", "unsupported"):
             miss = None  # it is meant to write

@@ -14,7 +14,15 @@ SECOND_TURN_WEIGHT = 0.25
 """A second turn says little by missing, since the opening before it may rightly have gone unwritten."""
 
 
-def learn(planned: Planned, memory: Memory, usage: Usage, response_id: str | None, upstream: str | None = None) -> None:
+def learn(
+    planned: Planned,
+    memory: Memory,
+    usage: Usage,
+    response_id: str | None,
+    upstream: str | None = None,
+    cleared: int = 0,
+) -> None:
+    """`cleared` is how many tokens the provider took out of the prompt before counting it."""
     prompt, past = planned.prompt, planned.past
     cached = (usage.total or 0) if usage.written is None else (usage.read or 0) + usage.written
     answer = Answer(response_id, 0 if usage.passes else cached, upstream, usage.read or 0)
@@ -26,7 +34,7 @@ def learn(planned: Planned, memory: Memory, usage: Usage, response_id: str | Non
 
     estimate = prompt.end / BYTES_PER_TOKEN
     if estimate >= LEAST_MEASURED and not (prompt.blocks.media or usage.passes or prompt.rules.late_instructions):
-        planned.traffic.measure_tokens(min(max(usage.total / estimate, SCALES[0]), SCALES[1]))
+        planned.traffic.measure_tokens(min(max((usage.total + cleared) / estimate, SCALES[0]), SCALES[1]))
     if prompt.rules.caching == "markers" and usage.read is not None:
         if not usage.read and usage.written == 0:
             memory.withdraw(past, before=[])

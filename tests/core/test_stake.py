@@ -1,11 +1,13 @@
 """A short run is hardly dearer wrapped than bare, and caution costs little where text does come back."""
 
 import json
+import warnings
 
 import anthropic
 import httpx2
 import pytest
 from helpers.apis import MARKING, MESSAGES, on, prose
+from helpers.sdks import Host, message
 from helpers.wire import share_of_uncached
 
 import cachewrap
@@ -105,3 +107,15 @@ def test_a_second_turn_knows_its_opening_without_the_text_that_was_retrieved(fak
         second = MESSAGES.ask(client, POLICY, [question, prose(60, seed), [prose(2001, seed), "And then?"]])
         wait(60)
     assert second.write_tokens < 2000
+
+
+def test_a_prompt_that_the_provider_keeps_clearing_is_not_taken_for_a_gateway_that_never_reads():
+    edit = {"type": "clear_tool_uses_20250919", "cleared_tool_uses": 1, "cleared_input_tokens": 1000}
+    reply = message(cache_creation_input_tokens=3000, cache_read_input_tokens=0)
+    host = Host(reply | {"context_management": {"applied_edits": [edit]}})
+    client = host.anthropic()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*keep losing the cache")
+        for _ in range(8):
+            client.beta.messages.create(**MESSAGES.request(POLICY))
+    assert "cache_control" in json.dumps(host.body)
