@@ -98,8 +98,15 @@ class Change:
         self.earlier = earlier
         self.prompt = prompt = planned.prompt
         self.position = common_prefix(prompt, earlier)
-        self.in_head = self.position < max(prompt.head_end, earlier.head_end)
+        self.settings = list(self._changed_settings())
         self.continues = earlier is planned.match.previous
+        same = common_length(prompt.blocks.digests, earlier.blocks.digests)
+        is_early = prompt.ends[same] < min(max(earlier.head_end, earlier.reply_end), prompt.end)
+        self.is_edited = self.continues and (is_early or same in earlier.blocks.media)
+        """Whether an edit would lose the cache even with the settings put back. Text on the last turn loses little."""
+        if self.settings and self.is_edited:
+            self.position = prompt.ends[same]
+        self.in_head = self.position < max(prompt.head_end, earlier.head_end)
         self.block = block = prompt.count(min(self.position, prompt.end - 1))
         self.history = prompt.count(prompt.reply_start)
         """How many blocks the conversation's previous request should have had."""
@@ -114,6 +121,14 @@ class Change:
         self.runs = list(self._repeated_runs(start))
         self.reusable = start + sum(run.size for run in self.runs)
         """The bytes that could have been read had nothing come between."""
+
+    def _changed_settings(self) -> Iterator[Finding]:
+        """The settings whose change lost the cache where the two requests part."""
+        prompt = self.prompt
+        starts = dict(zip(SECTIONS, (0, prompt.tools_end, prompt.head_end), strict=True))
+        for name in prompt.settings_unlike(self.earlier.settings):
+            if starts.get(prompt.rules.resets[name], prompt.end) <= self.position:
+                yield Finding("images" if name == "images" else "setting_changed", "{place} changed", name)
 
     def _changed_fields(self) -> list[str] | None:
         """The names of the fields that differ in the first changed block. It is None unless both blocks have fields."""
@@ -164,10 +179,8 @@ class Change:
             return Finding("route_switched", "the {place} differs from the previous request's", what)
         if self.position >= min(earlier.end, prompt.end):
             return None
-        starts = dict(zip(SECTIONS, (0, prompt.tools_end, prompt.head_end), strict=True))
-        for name in prompt.settings_unlike(earlier.settings):
-            if starts.get(prompt.rules.resets[name], prompt.end) <= self.position:
-                return Finding("setting_changed", "{place} changed", name)
+        if self.settings and not self.is_edited:
+            return self.settings[0]
         if printed := self._printed_history():
             return Finding("printed", "{place} has a conversation that is in the cache, printed as text", printed)
         if self.block == 0 and (prompt.tools_end or earlier.tools_end):
@@ -224,7 +237,7 @@ class Change:
         if was_in_last_turn and is_shorter and (not inserted or self._is_users_text()):
             place = self._place(min(block, self.history - 1))
             has_come_again = self.reusable > self.prompt.reply_start + SHORTEST_RUN
-            detail = "text that was sent with {place} is gone from there"
+            detail = "something that was sent with {place} is gone from there"
             return Finding("same rider" if has_come_again else "rider", detail, place)
         if not inserted:
             return Finding("left out", "a block ahead of {place} was left out", place)

@@ -22,6 +22,7 @@ CAUSES: dict[str, tuple[Reason, str]] = {
     "tool added": ("tools_changed", "Send every tool that a conversation may need from its first request on."),
     "tool removed": ("tools_changed", "Keep sending that tool, and answer any call of it with an error."),
     "setting_changed": ("setting_changed", "Keep {place} the same in all calls that share a prefix."),
+    "images": ("setting_changed", ""),
     "route_switched": ("route_switched", "Keep a conversation on one model, key and endpoint."),
     "system_changed": ("system_changed", _ON_NEWEST_TURN),
     "varies in conversation": ("out_of_order", _ON_NEWEST_TURN),
@@ -134,6 +135,15 @@ def explain(
     if not change or found.reason == "route_switched":
         return Explanation(found, None, [])
     return Explanation(found, change.position, change.blocks if change.runs else [])
+
+
+def _with_settings(found: Miss, settings: Sequence[Finding]) -> Miss:
+    """Each changed setting would lose the cache by itself, so the miss names them all."""
+    for setting in settings:
+        if found.reason != "route_switched" and setting.place != found.place:
+            other = miss(setting.cause, setting.detail, place=setting.place)
+            found = replace(found, detail=f"{found.detail}, and {other.detail}", fix=f"{found.fix} {other.fix}".strip())
+    return found
 
 
 def _with_verdict(found: Miss, verdict: str) -> Miss:
@@ -251,7 +261,8 @@ class _Explainer:
             is_costly = is_costly or (change.continues and not self._lost(self.planned.plan.read))
             if is_costly and (finding := change.find()) and (tokens := self._lost(change.reusable)):
                 self.change = change
-                return self._with_fix(finding, change, tokens)
+                found = self._with_fix(finding, change, tokens)
+                return _with_settings(found, change.settings)
         return None
 
     def _comparisons(self) -> list[PastRequest]:

@@ -231,3 +231,41 @@ def test_a_history_that_was_cut_in_one_large_step_is_not_told_to_do_so(fake):
     MESSAGES.ask(client, POLICY, history[:11])
     miss = MESSAGES.ask(client, POLICY, ["A summary.", *history[9:]]).miss
     assert (miss.reason, miss.fix) == ("history_trimmed", "")
+
+
+@pytest.mark.parametrize("edit", [{"tools": ()}, {"system": f"Be brief.\n{POLICY}"}], ids=["tools", "system"])
+def test_a_changed_setting_does_not_hide_an_edit(fake, edit):
+    client, history = CHAT.client(fake), [prose(500, turn) for turn in range(5)]
+    request = {"system": POLICY, "tools": ["look"]}
+    CHAT.ask(client, turns=history[:3], parallel_tool_calls=True, **request)
+    miss = CHAT.ask(client, turns=history, **request | edit).miss
+    assert miss.reason == ("tools_changed" if "tools" in edit else "system_changed")
+    assert miss.detail.endswith(", and parallel_tool_calls changed")
+    assert miss.fix.endswith(". Keep parallel_tool_calls the same in all calls that share a prefix.")
+
+
+def test_settings_that_change_together_are_each_named_once(fake):
+    client, history = CHAT.client(fake), [prose(500, turn) for turn in range(5)]
+    CHAT.ask(client, POLICY, history[:3], ["look"], parallel_tool_calls=True, prompt_cache_key="a")
+    miss = CHAT.ask(client, POLICY, history, ["look"], prompt_cache_key="b").miss
+    assert miss.fix.count("parallel_tool_calls") == miss.fix.count("prompt_cache_key") == 1
+
+
+def test_a_first_image_has_no_fix_and_taking_it_out_again_has_a_place(fake):
+    client, history = MESSAGES.client(fake), [[prose(1000, turn)] for turn in range(7)]
+    MESSAGES.ask(client, POLICY, history[:3])
+    request = MESSAGES.request(POLICY, history[:5])
+    image = {"type": "image", "source": {"type": "url", "url": "https://files.example/plan.png"}}
+    request["messages"][4]["content"].append(image)
+    added = MESSAGES.call(client, request).miss
+    assert (added.place, added.fix) == ("images", "")
+    removed = MESSAGES.ask(client, POLICY, history).miss
+    assert removed.reason == "message_changed"
+    assert removed.place.startswith("messages[4]")
+
+
+def test_a_reminder_on_the_newest_turn_is_not_blamed_for_a_changed_setting(fake):
+    client, history = CHAT.client(fake), [prose(500, turn) for turn in range(5)]
+    CHAT.ask(client, POLICY, [*history[:2], [history[2], "Be brief."]], prompt_cache_key="a")
+    miss = CHAT.ask(client, POLICY, history, prompt_cache_key="b").miss
+    assert (miss.reason, miss.place) == ("setting_changed", "prompt_cache_key")
