@@ -95,7 +95,7 @@ def test_the_closed_form_is_where_the_recursion_settles(chance):
 
 
 def test_text_counts_as_lost_only_by_degrees_and_not_at_all_once_it_returns():
-    rate = ReuseRate(updated=0)
+    rate = ReuseRate(updated=0, typical=60)
     rate.count_sent(0, window=100)
     assert rate.chance(0, prior=0.5, strength=1) == 0.5
     assert 0.5 > rate.chance(30, prior=0.5, strength=1) > rate.chance(600, prior=0.5, strength=1) > 0.25
