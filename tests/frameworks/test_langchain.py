@@ -19,7 +19,7 @@ either_way = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "as
 
 
 def model_of(vendor):
-    recipe("In code")
+    cachewrap.instrument()
     return init_chat_model(MODELS[vendor], max_tokens=4096)
 
 
