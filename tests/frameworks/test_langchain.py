@@ -9,6 +9,8 @@ from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddlewa
 from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 MIDDLEWARE = {"Anthropic": AnthropicPromptCachingMiddleware, "Bedrock": BedrockPromptCachingMiddleware}
+import cachewrap
+
 MODELS = {
     "Anthropic": "anthropic:claude-sonnet-5-5",
     "Bedrock": "bedrock_converse:us.anthropic.claude-sonnet-4-6",
