@@ -6,11 +6,11 @@ from langchain.chat_models import init_chat_model
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
 
+import cachewrap
+
 from .common import ANSWER, QUESTIONS, SYSTEM, look_up, own_caching, recipe, streaming, tool_loops
 
 MIDDLEWARE = {"Anthropic": AnthropicPromptCachingMiddleware, "Bedrock": BedrockPromptCachingMiddleware}
-import cachewrap
-
 MODELS = {
     "Anthropic": "anthropic:claude-sonnet-5-5",
     "Bedrock": "bedrock_converse:us.anthropic.claude-sonnet-4-6",
